@@ -1,0 +1,72 @@
+//! The load client: one thread that holds every connection, publishes a plan and checks the result.
+
+mod connect;
+mod pass;
+mod plan;
+mod verifier;
+
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::time::Duration;
+
+use anyhow::Result;
+use mio::unix::SourceFd;
+use mio::{Interest, Poll, Token};
+use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
+
+use crate::protocol::Protocol;
+use crate::stream::{READ_BUFFER_BYTES, Stream};
+use crate::workload::Workload;
+
+pub use pass::Outcome;
+pub use plan::Plan;
+
+/// Any other token is a connection's number.
+const ALARM: Token = Token(usize::MAX);
+
+pub struct Client {
+    protocol: &'static dyn Protocol,
+    poll: Poll,
+    /// The poller's own timeouts round up to a millisecond, which would bunch paced messages.
+    alarm: OwnedFd,
+    streams: Vec<Stream>,
+    read_buffer: Vec<u8>,
+}
+
+impl Client {
+    /// Returns once every subscriber is subscribed.
+    pub fn connect(
+        address: SocketAddr,
+        protocol: &'static dyn Protocol,
+        workload: &Workload,
+    ) -> Result<Self> {
+        let poll = Poll::new()?;
+        let alarm = time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+        let source = &mut SourceFd(&alarm.as_raw_fd());
+        poll.registry()
+            .register(source, ALARM, Interest::READABLE)?;
+        Ok(Self {
+            protocol,
+            streams: connect::open_all(address, protocol, workload, poll.registry())?,
+            poll,
+            alarm,
+            read_buffer: vec![0; READ_BUFFER_BYTES],
+        })
+    }
+
+    /// Publishes a plan, receives all of it, and then listens for `quiet` longer. Fails unless
+    /// exactly what was due arrived.
+    pub fn play(&mut self, plan: &Plan, quiet: Duration) -> Result<Outcome> {
+        pass::Pass::new(self, plan)?.run(quiet)
+    }
+
+    /// Wakes the poller once, after a delay that must not be zero.
+    fn set_alarm(&self, delay: Duration) -> Result<()> {
+        let setting = Itimerspec {
+            it_interval: Duration::ZERO.try_into()?,
+            it_value: delay.try_into()?,
+        };
+        time::timerfd_settime(&self.alarm, TimerfdTimerFlags::empty(), &setting)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,57 @@
+//! The figures of one run, and their medians over several.
+
+use serde::Serialize;
+
+#[derive(Default, Serialize)]
+pub struct Measurement {
+    pub deliveries: f64,
+    /// From the first publish to the last delivery.
+    pub wall_ms: f64,
+    /// The wall time and the quiet time after it. The server's CPU time covers all of this.
+    pub observed_ms: f64,
+    pub server_cpu_ms: f64,
+    /// Over the wall time. When it nears that, the client is what limits wall time and delay.
+    pub client_cpu_ms: f64,
+    pub p50_delay_us: f64,
+    pub p99_delay_us: f64,
+    /// Hints at how often the server flushed; fewer if the client fell behind.
+    pub reads_per_subscriber: f64,
+    pub pings: f64,
+    pub resident_bytes: f64,
+    /// Growth since before the connections were opened. The kernel's socket memory is not in it.
+    pub resident_bytes_per_connection: f64,
+}
+
+impl Measurement {
+    /// Takes each figure's median on its own. There must be at least one run.
+    pub fn median(runs: &[Self]) -> Self {
+        let of = |figure: fn(&Self) -> f64| median(runs.iter().map(figure).collect());
+        Self {
+            deliveries: of(|run| run.deliveries),
+            wall_ms: of(|run| run.wall_ms),
+            observed_ms: of(|run| run.observed_ms),
+            server_cpu_ms: of(|run| run.server_cpu_ms),
+            client_cpu_ms: of(|run| run.client_cpu_ms),
+            p50_delay_us: of(|run| run.p50_delay_us),
+            p99_delay_us: of(|run| run.p99_delay_us),
+            reads_per_subscriber: of(|run| run.reads_per_subscriber),
+            pings: of(|run| run.pings),
+            resident_bytes: of(|run| run.resident_bytes),
+            resident_bytes_per_connection: of(|run| run.resident_bytes_per_connection),
+        }
+    }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn median_of_odd_and_even_counts() {
+        assert_eq!(super::median(vec![9.0, 1.0, 2.0]), 2.0);
+        assert_eq!(super::median(vec![9.0, 1.0, 2.0, 4.0]), 3.0);
+    }
+}
