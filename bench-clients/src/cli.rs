@@ -78,10 +78,7 @@ impl CommonOptions {
         Suite {
             workloads: vec![workload::BURST, workload::TICKER, workload::IDLE],
             servers: vec![ServerKind::Floor, ServerKind::Fanfare],
-            programs: Programs {
-                fanfare: self.fanfare,
-                fanfare_arguments: Vec::new(),
-            },
+            programs: Programs { fanfare: self.fanfare, fanfare_arguments: Vec::new() },
             json: self.json,
         }
     }
@@ -109,12 +106,8 @@ impl RunOptions {
             rounds: or(self.rounds, workload.rounds),
             subscribers: or(self.subscribers, workload.subscribers),
             topics: or(self.topics, workload.topics),
-            messages: self
-                .messages
-                .map_or(workload.messages, |count| count as usize),
-            quiet: self
-                .quiet_seconds
-                .map_or(workload.quiet, Duration::from_secs),
+            messages: self.messages.map_or(workload.messages, |count| count as usize),
+            quiet: self.quiet_seconds.map_or(workload.quiet, Duration::from_secs),
             ..*workload
         }
     }

@@ -35,8 +35,6 @@ pub fn become_server(options: &Options) -> Result<()> {
     // No signal comes for a parent that died before the line above.
     ensure!(parent_id() == options.parent_id, "the runner has ended");
     system::pin_to(options.cpu)?;
-    let error = Command::new(&options.program)
-        .args(&options.arguments)
-        .exec();
+    let error = Command::new(&options.program).args(&options.arguments).exec();
     Err(error).with_context(|| format!("cannot run {}", options.program.display()))
 }

@@ -50,9 +50,7 @@ const TRAFFIC_FIGURES: &[Figure] = &[
 ];
 
 const SILENCE_FIGURES: &[Figure] = &[
-    ("resident B a connection", 0, |run| {
-        run.resident_bytes_per_connection
-    }),
+    ("resident B a connection", 0, |run| run.resident_bytes_per_connection),
     ("resident, KiB", 0, |run| run.resident_bytes / 1024.0),
     ("server CPU, ms", 2, |run| run.server_cpu_ms),
     ("pings", 0, |run| run.pings),
@@ -60,11 +58,7 @@ const SILENCE_FIGURES: &[Figure] = &[
 
 impl Series {
     pub fn new(server: ServerKind, runs: Vec<Measurement>) -> Self {
-        Self {
-            server,
-            median: Measurement::median(&runs),
-            runs,
-        }
+        Self { server, median: Measurement::median(&runs), runs }
     }
 
     fn describe(&self, (_, decimals, read): Figure) -> String {
@@ -84,11 +78,7 @@ impl Comparison {
         let fanfare = median_of(&series, ServerKind::Fanfare);
         let targets = workload.targets.iter();
         let verdicts = targets.filter_map(|target| target.judge(fanfare?, floor));
-        Self {
-            workload,
-            verdicts: verdicts.collect(),
-            series,
-        }
+        Self { workload, verdicts: verdicts.collect(), series }
     }
 
     fn table(&self) -> Table {
@@ -135,24 +125,14 @@ impl Report<'_> {
 impl fmt::Display for Report<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Cpus { server, client } = self.cpus;
-        writeln!(
-            out,
-            "\nServer on CPU {server}, client on CPU {client}. Every run was verified."
-        )?;
+        writeln!(out, "\nServer on CPU {server}, client on CPU {client}. Every run was verified.")?;
         if server == client {
-            writeln!(
-                out,
-                "They had to share a CPU, so wall times and delays mean little."
-            )?;
+            writeln!(out, "They had to share a CPU, so wall times and delays mean little.")?;
         }
         for comparison in &self.comparisons {
             writeln!(out, "\n{}\n{}", comparison.workload, comparison.table())?;
         }
-        let rows: Vec<_> = self
-            .comparisons
-            .iter()
-            .flat_map(Comparison::verdict_rows)
-            .collect();
+        let rows: Vec<_> = self.comparisons.iter().flat_map(Comparison::verdict_rows).collect();
         if !rows.is_empty() {
             let header = vec!["figure", "fanfare", "target", "verdict"];
             writeln!(out, "\nTargets\n{}", table(header, rows))?;

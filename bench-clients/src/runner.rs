@@ -30,24 +30,15 @@ pub fn run(suite: &Suite) -> Result<()> {
 
     let rounds: usize = suite.workloads.iter().map(|workload| workload.rounds).sum();
     let progress = ProgressBar::new((rounds * suite.servers.len()) as u64)
-        .with_style(ProgressStyle::with_template(
-            "{bar:30} {pos}/{len} {elapsed} {msg}",
-        )?)
+        .with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {msg}")?)
         .with_finish(ProgressFinish::AndClear);
     let compare = |workload| compare(suite, workload, cpus, &progress);
     let comparisons = suite.workloads.iter().map(compare).collect::<Result<_>>()?;
     drop(progress);
 
-    let report = Report {
-        cpus,
-        programs: &suite.programs,
-        comparisons,
-    };
+    let report = Report { cpus, programs: &suite.programs, comparisons };
     print!("{report}");
-    suite
-        .json
-        .as_ref()
-        .map_or(Ok(()), |path| report.write_json(path))
+    suite.json.as_ref().map_or(Ok(()), |path| report.write_json(path))
 }
 
 fn check_prerequisites(suite: &Suite) -> Result<()> {
@@ -75,11 +66,7 @@ fn compare(
     cpus: Cpus,
     progress: &ProgressBar,
 ) -> Result<Comparison> {
-    let mut runs: Vec<_> = suite
-        .servers
-        .iter()
-        .map(|&kind| (kind, Vec::new()))
-        .collect();
+    let mut runs: Vec<_> = suite.servers.iter().map(|&kind| (kind, Vec::new())).collect();
     for round in 0..workload.rounds {
         for position in 0..runs.len() {
             // Rotating who goes first keeps a drifting machine from favouring one server.
@@ -111,20 +98,14 @@ fn measure(
 ) -> Result<Measurement> {
     let address = server.wait_until_listening()?;
     // One connection pages in the server's code and shared buffers, which are no cost of the rest.
-    let lone_subscriber = Workload {
-        subscribers: 1,
-        publishers: Publishers::Members,
-        ..*workload
-    };
+    let lone_subscriber = Workload { subscribers: 1, publishers: Publishers::Members, ..*workload };
     drop(Client::connect(address, kind.protocol(), &lone_subscriber)?);
     let resident_bytes_before = system::resident_bytes(server.id())?;
 
     let mut client = Client::connect(address, kind.protocol(), workload)?;
     let warm_up = Plan::new(workload, 2 * round);
     let plan = Plan::new(workload, 2 * round + 1);
-    client
-        .play(&warm_up, SETTLE_TIME)
-        .context("in the warm-up")?;
+    client.play(&warm_up, SETTLE_TIME).context("in the warm-up")?;
 
     let started = Instant::now();
     let server_cpu_before = system::cpu_time(server.id())?;

@@ -92,11 +92,7 @@ impl ServerProcess {
         let log = child.stderr.take().expect("stderr is piped");
         let (address_sender, address) = mpsc::channel();
         let (lines_sender, last_log_lines) = mpsc::channel();
-        let process = Self {
-            child,
-            address,
-            last_log_lines,
-        };
+        let process = Self { child, address, last_log_lines };
         thread::spawn(move || lines_sender.send(follow_log(log, &address_sender)));
         Ok(process)
     }

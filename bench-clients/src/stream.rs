@@ -27,20 +27,12 @@ impl Stream {
     pub fn register(mut socket: TcpStream, registry: &Registry, token: Token) -> Result<Self> {
         // Linux reports writability again only after a send fell short, so always asking is free.
         registry.register(&mut socket, token, Interest::READABLE | Interest::WRITABLE)?;
-        Ok(Self {
-            socket,
-            unfinished: Vec::new(),
-            unsent: Vec::new(),
-        })
+        Ok(Self { socket, unfinished: Vec::new(), unsent: Vec::new() })
     }
 
     pub fn read<'a>(&mut self, event: &Event, buffer: &'a mut [u8]) -> Result<Option<Input<'a>>> {
         let kept_bytes = self.unfinished.len();
-        ensure!(
-            kept_bytes < buffer.len(),
-            "a frame exceeds {} bytes",
-            buffer.len()
-        );
+        ensure!(kept_bytes < buffer.len(), "a frame exceeds {} bytes", buffer.len());
         let end = match self.socket.read(&mut buffer[kept_bytes..]) {
             Ok(0) => bail!("the peer closed the connection"),
             Ok(read_bytes) => kept_bytes + read_bytes,

@@ -36,10 +36,7 @@ pub fn pin_to(cpu: usize) -> Result<()> {
 /// Raises the soft limit on descriptors to the hard one, and returns it.
 pub fn raise_descriptor_limit() -> Result<u64> {
     let maximum = getrlimit(Resource::Nofile).maximum;
-    let raised = Rlimit {
-        current: maximum,
-        maximum,
-    };
+    let raised = Rlimit { current: maximum, maximum };
     setrlimit(Resource::Nofile, raised).context("cannot raise the descriptor limit")?;
     Ok(maximum.unwrap_or(u64::MAX))
 }

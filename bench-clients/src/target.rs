@@ -30,16 +30,12 @@ impl Target {
     /// Gives nothing if the target is relative to a floor that was not run.
     pub fn judge(self, fanfare: &Measurement, floor: Option<&Measurement>) -> Option<Verdict> {
         let (figure, measured, at_most) = match self {
-            Self::CpuOverFloor(limit) => (
-                "server CPU, × floor",
-                fanfare.server_cpu_ms / floor?.server_cpu_ms,
-                limit,
-            ),
-            Self::BytesPerConnection(limit) => (
-                "resident B a connection",
-                fanfare.resident_bytes_per_connection,
-                limit,
-            ),
+            Self::CpuOverFloor(limit) => {
+                ("server CPU, × floor", fanfare.server_cpu_ms / floor?.server_cpu_ms, limit)
+            }
+            Self::BytesPerConnection(limit) => {
+                ("resident B a connection", fanfare.resident_bytes_per_connection, limit)
+            }
             Self::NoCpuButPings => (
                 "server CPU ms while idle",
                 fanfare.server_cpu_ms,
@@ -47,12 +43,7 @@ impl Target {
                     + fanfare.pings * CPU_MS_PER_PING,
             ),
         };
-        Some(Verdict {
-            figure,
-            measured,
-            at_most,
-            met: measured <= at_most,
-        })
+        Some(Verdict { figure, measured, at_most, met: measured <= at_most })
     }
 }
 
@@ -61,10 +52,7 @@ mod tests {
     use super::*;
 
     fn costing(server_cpu_ms: f64) -> Measurement {
-        Measurement {
-            server_cpu_ms,
-            ..Measurement::default()
-        }
+        Measurement { server_cpu_ms, ..Measurement::default() }
     }
 
     #[test]

@@ -88,9 +88,7 @@ pub fn accept_key(key: &[u8]) -> String {
 }
 
 pub fn find_header<'a>(headers: &[httparse::Header<'a>], name: &str) -> Option<&'a [u8]> {
-    let found = headers
-        .iter()
-        .find(|header| header.name.eq_ignore_ascii_case(name));
+    let found = headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
     found.map(|header| header.value)
 }
 
@@ -100,17 +98,9 @@ mod tests {
 
     #[test]
     fn agrees_with_the_examples_in_the_standard() {
-        assert_eq!(
-            accept_key(b"dGhlIHNhbXBsZSBub25jZQ=="),
-            "s3pPLMBiTxaQ9kYGzzhZRbK+xOo="
-        );
+        assert_eq!(accept_key(b"dGhlIHNhbXBsZSBub25jZQ=="), "s3pPLMBiTxaQ9kYGzzhZRbK+xOo=");
         let mut bytes = Vec::new();
-        write_frame(
-            TEXT,
-            Some([0x37, 0xfa, 0x21, 0x3d]),
-            &[b"Hel", b"lo"],
-            &mut bytes,
-        );
+        write_frame(TEXT, Some([0x37, 0xfa, 0x21, 0x3d]), &[b"Hel", b"lo"], &mut bytes);
         assert_eq!(bytes, b"\x81\x85\x37\xfa\x21\x3d\x7f\x9f\x4d\x51\x58");
     }
 
@@ -120,10 +110,7 @@ mod tests {
             let (payload, mut bytes) = (vec![7; length], Vec::new());
             write_frame(BINARY, None, &[&payload], &mut bytes);
             let frame = parse_frame(&bytes).unwrap();
-            assert_eq!(
-                (frame.payload, frame.total_bytes),
-                (&payload[..], bytes.len())
-            );
+            assert_eq!((frame.payload, frame.total_bytes), (&payload[..], bytes.len()));
             assert!((0..bytes.len()).all(|end| parse_frame(&bytes[..end]).is_none()));
         }
     }

@@ -109,11 +109,7 @@ impl fmt::Display for Workload {
         if self.messages == 0 {
             return write!(out, ", silent for {:?}", self.quiet);
         }
-        write!(
-            out,
-            ", {} messages of {} B",
-            self.messages, self.message_bytes
-        )?;
+        write!(out, ", {} messages of {} B", self.messages, self.message_bytes)?;
         if let Some(rate) = self.messages_per_second {
             write!(out, " at {rate}/s")?;
         }

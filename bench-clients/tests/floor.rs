@@ -19,11 +19,7 @@ fn run_floor(workload_and_options: &str) -> Value {
     arguments.extend(["--json", path.to_str().unwrap()]);
     arguments.extend(workload_and_options.split(' '));
     let output = bench(&arguments);
-    assert!(
-        output.status.success(),
-        "{}",
-        str::from_utf8(&output.stderr).unwrap()
-    );
+    assert!(output.status.success(), "{}", str::from_utf8(&output.stderr).unwrap());
     let mut report: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
     fs::remove_file(path).unwrap();
     report["comparisons"][0]["series"][0]["runs"][0].take()
@@ -51,11 +47,7 @@ fn separate_publishers_reach_only_their_topic_and_the_last_partial_batch_is_flus
 fn a_missing_server_is_a_failure_that_names_the_remedy() {
     let output = bench(&["quick", "--fanfare", "no-such-file"]);
     assert_eq!(output.status.code(), Some(1));
-    assert!(
-        str::from_utf8(&output.stderr)
-            .unwrap()
-            .contains("--fanfare PATH")
-    );
+    assert!(str::from_utf8(&output.stderr).unwrap().contains("--fanfare PATH"));
 }
 
 #[test]

@@ -64,11 +64,7 @@ fn read_answer(socket: &mut TcpStream, protocol: &dyn Protocol) -> Result<()> {
         end += read_bytes;
         if let Some(answer_bytes) = protocol.parse_answer(&buffer[..end])? {
             let extra = &buffer[answer_bytes..end];
-            ensure!(
-                extra.is_empty(),
-                "extra bytes after the handshake: {}",
-                extra.escape_ascii()
-            );
+            ensure!(extra.is_empty(), "extra bytes after the handshake: {}", extra.escape_ascii());
             return Ok(());
         }
     }

@@ -43,8 +43,7 @@ impl Client {
         let poll = Poll::new()?;
         let alarm = time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
         let source = &mut SourceFd(&alarm.as_raw_fd());
-        poll.registry()
-            .register(source, ALARM, Interest::READABLE)?;
+        poll.registry().register(source, ALARM, Interest::READABLE)?;
         Ok(Self {
             protocol,
             streams: connect::open_all(address, protocol, workload, poll.registry())?,
@@ -62,10 +61,8 @@ impl Client {
 
     /// Wakes the poller once, after a delay that must not be zero.
     fn set_alarm(&self, delay: Duration) -> Result<()> {
-        let setting = Itimerspec {
-            it_interval: Duration::ZERO.try_into()?,
-            it_value: delay.try_into()?,
-        };
+        let setting =
+            Itimerspec { it_interval: Duration::ZERO.try_into()?, it_value: delay.try_into()? };
         time::timerfd_settime(&self.alarm, TimerfdTimerFlags::empty(), &setting)?;
         Ok(())
     }

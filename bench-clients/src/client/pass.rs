@@ -96,8 +96,7 @@ impl<'a> Pass<'a> {
             result => result?,
         }
         for event in events.iter().filter(|event| event.token() != ALARM) {
-            self.serve(event)
-                .with_context(|| format!("connection {}", event.token().0))?;
+            self.serve(event).with_context(|| format!("connection {}", event.token().0))?;
             // A paced message must not wait for a long turn of reads to end.
             if self.plan.workload.messages_per_second.is_some() {
                 self.publish_due()?;
@@ -109,11 +108,8 @@ impl<'a> Pass<'a> {
     /// Gives nothing once every message is published.
     fn time_to_next_publish(&self) -> Option<Duration> {
         let number = self.published.len();
-        (number < self.plan.messages.len()).then(|| {
-            self.plan
-                .publish_time(number)
-                .saturating_sub(self.started.elapsed())
-        })
+        (number < self.plan.messages.len())
+            .then(|| self.plan.publish_time(number).saturating_sub(self.started.elapsed()))
     }
 
     /// The schedule never waits for the server, so a slow one cannot hide its delays.
@@ -126,9 +122,7 @@ impl<'a> Pass<'a> {
             let message = self.plan.messages[number];
             let role = Role::of(self.plan.workload.topic_of(message.publisher));
             let payload = self.plan.payload(number);
-            self.client
-                .protocol
-                .publish(role, message.topic, payload, &mut self.output);
+            self.client.protocol.publish(role, message.topic, payload, &mut self.output);
             self.last_progress = Instant::now();
             self.published.push(self.last_progress);
             self.send_output(message.publisher)
@@ -162,14 +156,8 @@ impl<'a> Pass<'a> {
         };
         let now = Instant::now();
         let mut payloads = Vec::new();
-        let wanted = self
-            .verifier
-            .is_sampled(connection)
-            .then_some(&mut payloads);
-        let decoded = self
-            .client
-            .protocol
-            .decode(input.bytes, wanted, &mut self.output)?;
+        let wanted = self.verifier.is_sampled(connection).then_some(&mut payloads);
+        let decoded = self.client.protocol.decode(input.bytes, wanted, &mut self.output)?;
         stream.keep(&input.bytes[decoded.consumed_bytes..]);
 
         self.verifier
@@ -179,9 +167,7 @@ impl<'a> Pass<'a> {
             let number = self.verifier.examine(connection, payload)?;
             let published = self.published.get(number);
             let delay = now - *published.context("a message arrived before it was published")?;
-            self.outcome
-                .delays_ns
-                .saturating_record(delay.as_nanos() as u64);
+            self.outcome.delays_ns.saturating_record(delay.as_nanos() as u64);
         }
         if decoded.messages > 0 {
             self.last_progress = now;
@@ -197,8 +183,5 @@ impl<'a> Pass<'a> {
 /// Enough of some input to show an error that the server sent in place of a message.
 fn excerpt(bytes: &[u8]) -> String {
     const EXCERPT_BYTES: usize = 160;
-    format!(
-        "`{}`",
-        bytes[..bytes.len().min(EXCERPT_BYTES)].escape_ascii()
-    )
+    format!("`{}`", bytes[..bytes.len().min(EXCERPT_BYTES)].escape_ascii())
 }

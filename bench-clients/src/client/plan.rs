@@ -77,9 +77,7 @@ impl Plan {
     /// When a message should be published, from the start of the pass.
     pub fn publish_time(&self, number: usize) -> Duration {
         let rate = self.workload.messages_per_second;
-        rate.map_or(Duration::ZERO, |rate| {
-            Duration::from_secs(number as u64) / rate
-        })
+        rate.map_or(Duration::ZERO, |rate| Duration::from_secs(number as u64) / rate)
     }
 }
 

@@ -24,12 +24,7 @@ impl<'a> Verifier<'a> {
         for &subscriber in &plan.sample {
             arrivals[subscriber] = Some(Vec::with_capacity(plan.due[subscriber]));
         }
-        Self {
-            plan,
-            received: vec![0; plan.due.len()],
-            outstanding: plan.deliveries(),
-            arrivals,
-        }
+        Self { plan, received: vec![0; plan.due.len()], outstanding: plan.deliveries(), arrivals }
     }
 
     pub fn is_sampled(&self, connection: usize) -> bool {
@@ -50,10 +45,7 @@ impl<'a> Verifier<'a> {
     ) -> Result<()> {
         self.received[connection] += messages;
         let (received, due) = (self.received[connection], self.plan.due[connection]);
-        ensure!(
-            received <= due,
-            "extra messages: got {received} where {due} were due"
-        );
+        ensure!(received <= due, "extra messages: got {received} where {due} were due");
         let message_bytes = self.plan.workload.message_bytes;
         ensure!(
             payload_bytes == messages * message_bytes,
@@ -91,8 +83,7 @@ impl<'a> Verifier<'a> {
             let topic = self.plan.workload.topic_of(subscriber);
             let first = *first_of_topic.entry(topic).or_insert(subscriber);
             ensure!(
-                self.shared_arrivals(first, subscriber)
-                    .eq(self.shared_arrivals(subscriber, first)),
+                self.shared_arrivals(first, subscriber).eq(self.shared_arrivals(subscriber, first)),
                 "reordered messages: connections {first} and {subscriber} saw different orders"
             );
         }
@@ -120,8 +111,7 @@ impl<'a> Verifier<'a> {
 
     /// A subscriber's arrivals, without those that `other` is not due.
     fn shared_arrivals(&self, subscriber: usize, other: usize) -> impl Iterator<Item = usize> {
-        self.arrivals_of(subscriber)
-            .filter(move |&number| self.plan.is_due(number, other))
+        self.arrivals_of(subscriber).filter(move |&number| self.plan.is_due(number, other))
     }
 }
 
@@ -131,11 +121,7 @@ mod tests {
     use crate::workload::{BURST, TICKER, Workload};
 
     fn small(workload: Workload) -> Plan {
-        let workload = Workload {
-            subscribers: 4,
-            messages: 40,
-            ..workload
-        };
+        let workload = Workload { subscribers: 4, messages: 40, ..workload };
         Plan::new(&workload, 1)
     }
 
@@ -175,9 +161,7 @@ mod tests {
         let mut plan = small(BURST);
         plan.sample.clear();
         assert_rejected(&plan, "missing", |payloads| drop(payloads.remove(3)));
-        assert_rejected(&plan, "extra", |payloads| {
-            payloads.push(payloads[3].clone())
-        });
+        assert_rejected(&plan, "extra", |payloads| payloads.push(payloads[3].clone()));
         assert_rejected(&plan, "wrong size", |payloads| payloads[3].truncate(15));
     }
 
@@ -210,10 +194,7 @@ mod tests {
     #[test]
     fn rejects_a_members_own_message() {
         let plan = small(BURST);
-        let own = plan
-            .messages
-            .iter()
-            .position(|message| message.publisher == 0);
+        let own = plan.messages.iter().position(|message| message.publisher == 0);
         let own = plan.payload(own.unwrap());
         assert_rejected(&plan, "misdelivered", |payloads| payloads[0] = own.to_vec());
     }

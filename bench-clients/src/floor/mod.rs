@@ -59,16 +59,12 @@ struct Floor<'a> {
 }
 
 pub fn serve(options: &Options) -> Result<()> {
-    ensure!(
-        options.listen.ip().is_loopback(),
-        "the floor listens on loopback only"
-    );
+    ensure!(options.listen.ip().is_loopback(), "the floor listens on loopback only");
     system::raise_descriptor_limit()?;
     let mut listener = TcpListener::bind(options.listen)
         .with_context(|| format!("cannot listen on {}", options.listen))?;
     let mut poll = Poll::new()?;
-    poll.registry()
-        .register(&mut listener, LISTENER, Interest::READABLE)?;
+    poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
     eprintln!("listening address={}", listener.local_addr()?);
 
     let mut floor = Floor {
@@ -113,9 +109,7 @@ impl Floor<'_> {
     }
 
     fn stream(&mut self, connection: usize) -> Result<&mut Stream> {
-        self.streams[connection]
-            .as_mut()
-            .context("the connection is closed")
+        self.streams[connection].as_mut().context("the connection is closed")
     }
 
     fn serve(&mut self, event: &Event, buffer: &mut [u8]) -> Result<()> {
@@ -170,9 +164,7 @@ impl Floor<'_> {
         let answer = &mut [IoSlice::new(upgrade.answer.as_bytes())];
         self.stream(connection)?.send(answer)?;
         self.states[connection] = match upgrade.room {
-            Some(topic) => State::Member {
-                room: self.join(topic, connection),
-            },
+            Some(topic) => State::Member { room: self.join(topic, connection) },
             None => State::Publisher,
         };
         Ok(Some(upgrade.request_bytes))

@@ -30,8 +30,7 @@ impl Room {
         let start = self.batch.len();
         websocket::write_frame(kind, None, &[payload], &mut self.batch);
         let bytes = start..self.batch.len();
-        self.gaps
-            .extend(from_member.map(|member| Gap { member, bytes }));
+        self.gaps.extend(from_member.map(|member| Gap { member, bytes }));
     }
 
     pub fn flush(&mut self, streams: &mut [Option<Stream>]) {
@@ -39,8 +38,7 @@ impl Room {
             return;
         }
         // In the members' order, one walk finds everyone's gaps.
-        self.gaps
-            .sort_unstable_by_key(|gap| (gap.member, gap.bytes.start));
+        self.gaps.sort_unstable_by_key(|gap| (gap.member, gap.bytes.start));
         let mut gaps = self.gaps.drain(..).peekable();
         let mut parts = Vec::new();
         for &member in &self.members {

@@ -35,9 +35,7 @@ pub fn parse_upgrade(bytes: &[u8]) -> Result<Option<Upgrade<'_>>> {
 /// Cuts the topic and the payload out of exactly `{"pub":"TOPIC","b":"PAYLOAD"}`. Parsing JSON is
 /// a real server's cost, so the floor must not pay it.
 pub fn split_publish(command: &[u8]) -> Option<(&[u8], &[u8])> {
-    let inner = command
-        .strip_prefix(br#"{"pub":""#)?
-        .strip_suffix(br#""}"#)?;
+    let inner = command.strip_prefix(br#"{"pub":""#)?.strip_suffix(br#""}"#)?;
     let (topic, rest) = inner.split_at(memchr(b'"', inner)?);
     Some((topic, rest.strip_prefix(br#"","b":""#)?))
 }

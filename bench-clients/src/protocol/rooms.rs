@@ -77,10 +77,7 @@ impl Protocol for Rooms {
                     decoded.pings += 1;
                 }
                 PONG => {}
-                CLOSE => bail!(
-                    "the server closed the connection{}",
-                    close_reason(frame.payload)
-                ),
+                CLOSE => bail!("the server closed the connection{}", close_reason(frame.payload)),
                 other => bail!("a frame begins with the unexpected byte {other:#04x}"),
             }
             decoded.consumed_bytes += frames * frame.total_bytes;
@@ -94,9 +91,7 @@ impl Protocol for Rooms {
 fn count_alike(bytes: &[u8], frame_bytes: usize) -> usize {
     let header = bytes.first_chunk::<SHORT_HEADER_BYTES>();
     let frames = bytes.chunks_exact(frame_bytes);
-    frames
-        .take_while(|frame| frame.first_chunk() == header)
-        .count()
+    frames.take_while(|frame| frame.first_chunk() == header).count()
 }
 
 fn mask() -> Option<Mask> {
@@ -104,15 +99,9 @@ fn mask() -> Option<Mask> {
 }
 
 fn close_reason(payload: &[u8]) -> String {
-    payload
-        .split_first_chunk()
-        .map_or(String::new(), |(code, reason)| {
-            format!(
-                " with {} {}",
-                u16::from_be_bytes(*code),
-                reason.escape_ascii()
-            )
-        })
+    payload.split_first_chunk().map_or(String::new(), |(code, reason)| {
+        format!(" with {} {}", u16::from_be_bytes(*code), reason.escape_ascii())
+    })
 }
 
 #[cfg(test)]
@@ -125,9 +114,7 @@ mod tests {
     fn counting_agrees_with_listing_wherever_a_read_ends() {
         for end in 0..=TRAFFIC.len() {
             let (bytes, mut payloads) = (&TRAFFIC[..end], Vec::new());
-            let listed = Rooms
-                .decode(bytes, Some(&mut payloads), &mut Vec::new())
-                .unwrap();
+            let listed = Rooms.decode(bytes, Some(&mut payloads), &mut Vec::new()).unwrap();
             assert_eq!(Rooms.decode(bytes, None, &mut Vec::new()).unwrap(), listed);
             assert_eq!(payloads.len(), listed.messages);
             assert!(b"abcdefghijk".starts_with(&payloads.concat()));
@@ -147,9 +134,7 @@ mod tests {
 
     #[test]
     fn a_close_is_an_error_that_gives_its_reason() {
-        let error = Rooms
-            .decode(b"\x88\x06\x0f\xa8slow", None, &mut Vec::new())
-            .unwrap_err();
+        let error = Rooms.decode(b"\x88\x06\x0f\xa8slow", None, &mut Vec::new()).unwrap_err();
         assert!(error.to_string().ends_with("4008 slow"), "{error}");
     }
 }
