@@ -1,0 +1,51 @@
+//! Input that has arrived but cannot be acted on yet.
+
+use std::ops::Deref;
+
+use super::{Account, Charge, Pool};
+
+/// Grows with the bytes that arrive, never with the length that a peer announces.
+#[derive(Debug)]
+pub struct InputBuffer {
+    bytes: Vec<u8>,
+    charge: Charge,
+}
+
+impl InputBuffer {
+    pub fn new(pool: &Pool) -> Self {
+        Self { bytes: Vec::new(), charge: pool.charge(Account::Held) }
+    }
+
+    /// Appends `bytes`. The buffer is not expected to pass `most_bytes`, and so reserves no more.
+    pub fn extend(&mut self, bytes: &[u8], most_bytes: usize) {
+        let needed = self.bytes.len() + bytes.len();
+        if needed > self.bytes.capacity() {
+            let capacity = (self.bytes.capacity() * 2).min(most_bytes).max(needed);
+            self.bytes.reserve_exact(capacity - self.bytes.len());
+            self.charge.set(self.bytes.capacity());
+        }
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// Empties the buffer, and gives its memory back unless that is little.
+    pub fn clear(&mut self) {
+        const KEPT_BYTES: usize = 4 << 10;
+        self.bytes.clear();
+        if self.bytes.capacity() > KEPT_BYTES {
+            self.bytes = Vec::new();
+            self.charge.set(0);
+        }
+    }
+
+    pub fn charged_bytes(&self) -> usize {
+        self.charge.bytes()
+    }
+}
+
+impl Deref for InputBuffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes
+    }
+}

@@ -1,0 +1,94 @@
+//! The `fanfare` program: one file for each subcommand.
+//!
+//! Only this folder knows about flags, variables, files, signals and exit statuses.
+
+mod config_file;
+mod publish;
+mod serve;
+mod subscribe;
+mod text;
+mod units;
+
+use std::process::ExitCode;
+
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::client::{self, ServerUrl};
+
+/// A pub/sub server that sends messages to very many connections.
+#[derive(Parser)]
+#[command(name = "fanfare", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(Box<serve::Serve>),
+    Pub(publish::Publish),
+    Sub(subscribe::Subscribe),
+}
+
+/// What every client command takes.
+#[derive(Args)]
+struct ClientOptions {
+    /// The server. Add ?client=NAME to publish under a name
+    #[arg(
+        long,
+        env = "FANFARE_URL",
+        default_value = "ws://127.0.0.1:6020",
+        hide_env_values = true
+    )]
+    url: ServerUrl,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    /// The command was wrong, and would be again.
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<client::Error> for Failure {
+    fn from(error: client::Error) -> Self {
+        Failure::Failed(error.to_string())
+    }
+}
+
+impl From<crate::Error> for Failure {
+    fn from(error: crate::Error) -> Self {
+        match error {
+            crate::Error::Config(message) => Failure::Usage(message),
+            error => Failure::Failed(error.to_string()),
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let Err(failure) = parse().and_then(|cli| match cli.command {
+        Command::Serve(serve) => serve.run(),
+        Command::Pub(publish) => publish.run(),
+        Command::Sub(subscribe) => subscribe.run(),
+    }) else {
+        return ExitCode::SUCCESS;
+    };
+    eprintln!("error: {failure}");
+    ExitCode::from(if matches!(failure, Failure::Usage(_)) { 2 } else { 1 })
+}
+
+/// Reads the flags and variables, and then again with what a configuration file adds to them.
+fn parse() -> Result<Cli, Failure> {
+    let mut matches = Cli::command().get_matches();
+    if let Some(("serve", given)) = matches.subcommand() {
+        let serve = Cli::command().find_subcommand("serve").expect("it was just matched").clone();
+        let from_file = config_file::flags(&serve, given)?;
+        // Right after the program and the subcommand, where nothing can take them for a value.
+        let mut arguments: Vec<_> = std::env::args_os().collect();
+        arguments.splice(2..2, from_file.into_iter().map(Into::into));
+        matches = Cli::command().get_matches_from(arguments);
+    }
+    Ok(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
+}

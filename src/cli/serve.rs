@@ -1,0 +1,167 @@
+//! `fanfare serve`
+
+use std::io::{self, IsTerminal};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::{Args, ValueEnum};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
+
+use super::{Failure, units};
+use crate::{Backend, Config, Server};
+
+/// Run a server
+///
+/// A flag beats its variable, which beats the configuration file.
+#[derive(Args)]
+#[command(args_override_self = true)]
+pub struct Serve {
+    /// The address for WebSocket and HTTP; port 0 picks a free one [default: 127.0.0.1:6020]
+    #[arg(long, env = "FANFARE_LISTEN", value_name = "ADDR", value_parser = units::address)]
+    listen: Option<SocketAddr>,
+    /// The number of event loops [default: one for each CPU that the process may use]
+    #[arg(long, env = "FANFARE_CORES", value_name = "N", value_parser = units::count::<usize>)]
+    cores: Option<usize>,
+    /// Do not pin each core to a CPU
+    #[arg(long, env = "FANFARE_NO_PIN", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    no_pin: Option<bool>,
+    /// How cores talk to the kernel [default: auto]
+    #[arg(long, env = "FANFARE_BACKEND", ignore_case = true)]
+    backend: Option<BackendName>,
+    /// A TOML file whose keys are the names of these flags
+    #[arg(long, env = "FANFARE_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Make a WebSocket on any other path a packed member of this room
+    #[arg(long, env = "FANFARE_DEFAULT_ROOM", value_name = "NAME")]
+    default_room: Option<String>,
+    /// Send this to each room member on joining
+    #[arg(long, env = "FANFARE_GREETING", value_name = "TEXT")]
+    greeting: Option<String>,
+    /// Listen on an address other than loopback, though anyone who reaches it may do anything
+    #[arg(long, env = "FANFARE_ALLOW_ANONYMOUS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    allow_anonymous: Option<bool>,
+    /// Let web pages of this origin connect, beside those on loopback; may repeat
+    #[arg(long, env = "FANFARE_ALLOW_ORIGIN", value_name = "ORIGIN", value_delimiter = ',')]
+    allow_origin: Vec<String>,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Limits")]
+struct Limits {
+    /// The longest that a message is held to share a write; 0 flushes every turn [default: 50ms]
+    #[arg(long, env = "FANFARE_MAX_DELAY", value_name = "TIME", value_parser = units::duration)]
+    max_delay: Option<Duration>,
+    /// The largest message that a client may send [default: 1MiB]
+    #[arg(long, env = "FANFARE_MAX_MESSAGE", value_name = "SIZE", value_parser = units::size)]
+    max_message: Option<usize>,
+    /// The most that a connection may be owed before it is closed as slow [default: 32MiB]
+    #[arg(long, env = "FANFARE_MAX_BACKLOG", value_name = "SIZE", value_parser = units::size)]
+    max_backlog: Option<usize>,
+    /// How long a connection that is owed output may take none [default: 15s]
+    #[arg(long, env = "FANFARE_WRITE_TIMEOUT", value_name = "TIME", value_parser = units::duration)]
+    write_timeout: Option<Duration>,
+    /// The memory for input, batches and backlogs, on all cores together [default: 1GiB]
+    #[arg(long, env = "FANFARE_MEMORY_LIMIT", value_name = "SIZE", value_parser = units::size)]
+    memory_limit: Option<usize>,
+    /// How long a connection may be silent before it is pinged [default: 25s]
+    #[arg(long, env = "FANFARE_PING_INTERVAL", value_name = "TIME", value_parser = units::duration)]
+    ping_interval: Option<Duration>,
+    /// How long it then has to answer [default: 20s]
+    #[arg(long, env = "FANFARE_PING_TIMEOUT", value_name = "TIME", value_parser = units::duration)]
+    ping_timeout: Option<Duration>,
+    /// How long a new connection has to finish its request [default: 10s]
+    #[arg(long, env = "FANFARE_HANDSHAKE_TIMEOUT", value_name = "TIME", value_parser = units::duration)]
+    handshake_timeout: Option<Duration>,
+    /// The most connections at once [default: what the limit on descriptors allows]
+    #[arg(long, env = "FANFARE_MAX_CONNECTIONS", value_name = "N", value_parser = units::count::<usize>)]
+    max_connections: Option<usize>,
+    /// The most subscriptions of one connection [default: 1024]
+    #[arg(long, env = "FANFARE_MAX_SUBSCRIPTIONS", value_name = "N", value_parser = units::count::<usize>)]
+    max_subscriptions: Option<usize>,
+    /// The most messages a second that one connection may publish; 0 or off for any [default: off]
+    #[arg(long, env = "FANFARE_MAX_PUBLISH_RATE", value_name = "N", value_parser = rate)]
+    max_publish_rate: Option<u32>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum BackendName {
+    Auto,
+    Mio,
+    #[value(alias = "io_uring")]
+    IoUring,
+}
+
+fn rate(text: &str) -> Result<u32, String> {
+    match text.trim() {
+        off if off.eq_ignore_ascii_case("off") => Ok(0),
+        rate => units::count(rate.strip_suffix("/s").unwrap_or(rate)),
+    }
+}
+
+impl Serve {
+    pub fn run(self) -> Result<(), Failure> {
+        start_logging();
+        // Before the server says that it is listening, so that no signal after that is missed.
+        let mut signals = Signals::new([SIGINT, SIGTERM])
+            .map_err(|error| Failure::Failed(format!("cannot handle signals: {error}")))?;
+        let server = Server::start(self.into_config())?;
+        let handle = server.stop_handle();
+        std::thread::spawn(move || {
+            if signals.forever().next().is_some() {
+                tracing::info!("stopping");
+                handle.stop();
+            }
+        });
+        Ok(server.wait()?)
+    }
+
+    fn into_config(self) -> Config {
+        let (default, limits) = (Config::default(), self.limits);
+        Config {
+            listen: self.listen.unwrap_or(default.listen),
+            cores: self.cores,
+            no_pin: self.no_pin.unwrap_or(default.no_pin),
+            backend: match self.backend {
+                None | Some(BackendName::Auto) => Backend::Auto,
+                Some(BackendName::Mio) => Backend::Mio,
+                Some(BackendName::IoUring) => Backend::IoUring,
+            },
+            default_room: self.default_room,
+            greeting: self.greeting,
+            allow_anonymous: self.allow_anonymous.unwrap_or(default.allow_anonymous),
+            allow_origin: self.allow_origin.iter().map(|origin| origin.trim().into()).collect(),
+            max_delay: limits.max_delay.unwrap_or(default.max_delay),
+            max_message: limits.max_message.unwrap_or(default.max_message),
+            max_backlog: limits.max_backlog.unwrap_or(default.max_backlog),
+            write_timeout: limits.write_timeout.unwrap_or(default.write_timeout),
+            memory_limit: limits.memory_limit.unwrap_or(default.memory_limit),
+            ping_interval: limits.ping_interval.unwrap_or(default.ping_interval),
+            ping_timeout: limits.ping_timeout.unwrap_or(default.ping_timeout),
+            handshake_timeout: limits.handshake_timeout.unwrap_or(default.handshake_timeout),
+            max_connections: limits.max_connections,
+            max_subscriptions: limits.max_subscriptions.unwrap_or(default.max_subscriptions),
+            max_publish_rate: limits.max_publish_rate.filter(|&rate| rate > 0),
+        }
+    }
+}
+
+fn start_logging() {
+    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter.with_env_var("FANFARE_LOG").from_env_lossy())
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false)
+        // A log that nobody reads any more must not take the server down.
+        .log_internal_errors(false)
+        .init();
+}

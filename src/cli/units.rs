@@ -1,0 +1,44 @@
+//! Values as people write them.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+pub fn size(text: &str) -> Result<usize, String> {
+    let size: ByteSize = text.trim().parse().or(Err("expected a size such as 32MiB or 500 kB"))?;
+    usize::try_from(size.as_u64()).map_err(|_| "that is more than this machine can address".into())
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    // In lower case, since `M` would otherwise mean months.
+    humantime::parse_duration(&text.trim().to_lowercase())
+        .map_err(|_| "expected a time with its unit, such as 20ms or 15s".into())
+}
+
+/// A count, in which `_` may separate the digits.
+pub fn count<T: std::str::FromStr>(text: &str) -> Result<T, String> {
+    text.trim().replace('_', "").parse().map_err(|_| "expected a whole number such as 1000".into())
+}
+
+pub fn address(text: &str) -> Result<SocketAddr, String> {
+    let addresses = text.trim().to_socket_addrs().into_iter().flatten();
+    // Clients default to 127.0.0.1, so that is what `localhost` should mean.
+    let preferred = addresses.min_by_key(SocketAddr::is_ipv6);
+    preferred.ok_or_else(|| "expected a host and a port, such as 127.0.0.1:6020".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_and_times_may_have_spaces_fractions_and_any_case() {
+        let sizes = ["32MiB", "32 MB", " 1.5 kib", "100"].map(|text| size(text).unwrap());
+        assert_eq!(sizes, [32 << 20, 32_000_000, 1536, 100]);
+        let times =
+            ["20ms", "20 MS", "1.5s", "1M", "0"].map(|text| duration(text).unwrap().as_millis());
+        assert_eq!(times, [20, 20, 1500, 60_000, 0]);
+        assert!(size("-1").is_err() && size("1,5MB").is_err() && duration("20").is_err());
+    }
+}

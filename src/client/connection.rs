@@ -1,0 +1,161 @@
+//! One connection to `/ws`.
+
+use std::io::{self, ErrorKind};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::Duration;
+
+use serde_json::Value;
+use tungstenite::protocol::WebSocketConfig;
+use tungstenite::{HandshakeError, Message, WebSocket};
+
+use super::ServerUrl;
+use crate::record::json;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// After this much silence the server is pinged, and after as much again it is given up.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
+const RECORD_SEPARATOR: char = '\u{1E}';
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot connect to {url}: {source}; start `fanfare serve`, or check --url")]
+    Connect { url: ServerUrl, source: io::Error },
+    #[error("{url} refused the connection: {why}")]
+    Refused { url: ServerUrl, why: String },
+    #[error("the server closed the connection with {code}: {reason}")]
+    Closed { code: u16, reason: String },
+    #[error("the server does not answer")]
+    Silent,
+    #[error("the connection broke: {0}")]
+    Broken(#[from] tungstenite::Error),
+}
+
+/// Something that the server sent.
+#[derive(Debug)]
+pub enum Incoming {
+    /// Replies come in the order of their commands.
+    Reply { error: Option<String> },
+    /// A delivery or an event, as it was written.
+    Other(String),
+}
+
+pub struct Connection {
+    socket: WebSocket<TcpStream>,
+    /// The items of the last pack that have yet to be returned.
+    unpacked: std::vec::IntoIter<Incoming>,
+}
+
+impl Connection {
+    pub fn open(url: &ServerUrl) -> Result<Self, Error> {
+        let stream = connect(url).map_err(|source| Error::Connect { url: url.clone(), source })?;
+        let separator = if url.target.contains('?') { '&' } else { '?' };
+        let request = format!("{url}{}{separator}pack=1", url.target);
+        // The server's own limit decides how large a message may be.
+        let config = WebSocketConfig::default().max_message_size(None).max_frame_size(None);
+        let why = match tungstenite::client::client_with_config(request, stream, Some(config)) {
+            Ok((socket, _)) => return Ok(Self { socket, unpacked: Vec::new().into_iter() }),
+            Err(HandshakeError::Interrupted(_)) => return Err(Error::Silent),
+            Err(HandshakeError::Failure(tungstenite::Error::Http(response))) => {
+                let body = response.body().as_deref().unwrap_or_default();
+                let detail =
+                    serde_json::from_slice(body).map(|body: Value| describe(&body["error"]));
+                format!("{} ({})", response.status(), detail.as_deref().unwrap_or("is it Fanfare?"))
+            }
+            Err(HandshakeError::Failure(error)) => error.to_string(),
+        };
+        Err(Error::Refused { url: url.clone(), why })
+    }
+
+    /// Queues a command. It is sent by the next [`receive`](Self::receive) at the latest.
+    pub fn send(&mut self, command: String) -> Result<(), Error> {
+        Ok(self.socket.write(Message::text(command))?)
+    }
+
+    /// Whether [`receive`](Self::receive) is sure not to block.
+    pub fn has_received(&self) -> bool {
+        self.unpacked.len() > 0
+    }
+
+    pub fn receive(&mut self) -> Result<Incoming, Error> {
+        let mut has_pinged = false;
+        loop {
+            if let Some(incoming) = self.unpacked.next() {
+                return Ok(incoming);
+            }
+            self.socket.flush()?;
+            if self.read()? {
+                has_pinged = false;
+            } else if std::mem::replace(&mut has_pinged, true) {
+                return Err(Error::Silent);
+            } else {
+                self.socket.write(Message::Ping(Default::default()))?;
+            }
+        }
+    }
+
+    /// Answers the server's pings without blocking. Call it now and then when no reply is due.
+    pub fn keep_alive(&mut self) -> Result<(), Error> {
+        self.socket.get_ref().set_nonblocking(true).map_err(tungstenite::Error::Io)?;
+        while !self.has_received() && self.read()? {}
+        self.socket.get_ref().set_nonblocking(false).map_err(tungstenite::Error::Io)?;
+        Ok(self.socket.flush()?)
+    }
+
+    /// Says goodbye. All is done by now, so a failure no longer matters.
+    pub fn close(mut self) {
+        _ = self.socket.close(None);
+    }
+
+    /// Reads one frame's worth, and returns false if nothing came in time.
+    fn read(&mut self) -> Result<bool, Error> {
+        match self.socket.read() {
+            Ok(Message::Text(pack)) => {
+                let items = pack.split(RECORD_SEPARATOR).filter(|item| !item.is_empty());
+                self.unpacked = items.map(classify).collect::<Vec<_>>().into_iter();
+            }
+            Ok(Message::Close(frame)) => {
+                let said = frame.map(|frame| (frame.code.into(), frame.reason.to_string()));
+                let (code, reason) = said.unwrap_or((1005, "no reason was given".into()));
+                return Err(Error::Closed { code, reason });
+            }
+            Ok(_) => {}
+            Err(tungstenite::Error::Io(error)) if error.kind() == ErrorKind::Interrupted => {}
+            Err(tungstenite::Error::Io(error)) if error.kind() == ErrorKind::WouldBlock => {
+                return Ok(false);
+            }
+            Err(error) => return Err(error.into()),
+        }
+        Ok(true)
+    }
+}
+
+fn connect(url: &ServerUrl) -> io::Result<TcpStream> {
+    let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
+    for address in (url.host.trim_matches(['[', ']']), url.port).to_socket_addrs()? {
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
+    }
+    let stream = outcome?;
+    stream.set_nodelay(true)?;
+    stream.set_read_timeout(Some(SILENCE_TIMEOUT))?;
+    Ok(stream)
+}
+
+/// Tells replies from the rest without decoding a body, which may be anything that JSON allows.
+fn classify(item: &str) -> Incoming {
+    let (mut has_id, mut error) = (false, None);
+    let scanned = json::for_each_member(item.as_bytes(), |member| match member.key {
+        b"\"id\"" => has_id = true,
+        b"\"error\"" => error = serde_json::from_slice(member.value).ok().as_ref().map(describe),
+        _ => {}
+    });
+    match scanned {
+        Err(why) => Incoming::Reply { error: Some(format!("the server sent bad JSON: {why}")) },
+        Ok(()) if has_id || error.is_some() => Incoming::Reply { error },
+        Ok(()) => Incoming::Other(item.into()),
+    }
+}
+
+fn describe(error: &Value) -> String {
+    let text = |key: &str| error[key].as_str().unwrap_or("?");
+    format!("{}: {}", text("code"), text("message"))
+}

@@ -1,0 +1,106 @@
+//! Decides which sockets are written in this turn.
+
+use std::time::Instant;
+
+use super::{Fanout, NONE, Wire};
+
+/// What a turn's writing came to.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Effort {
+    pub writes: usize,
+    pub bytes: usize,
+}
+
+impl Fanout {
+    /// When [`flush`](Self::flush) next has something to do.
+    pub fn flush_deadline(&self, now: Instant) -> Option<Instant> {
+        if self.flush_cursor.is_some() || self.outboxes.has_writable() {
+            return Some(now);
+        }
+        self.freeze_deadline(now)
+    }
+
+    /// Writes to the sockets that have room for their backlog or are waiting for a reply, and to
+    /// one slice of those that a flush is due to. It follows every round of routing.
+    pub fn flush(&mut self, now: Instant, mut wire: impl Wire) -> Effort {
+        self.staging.send_backlogs(&mut self.outboxes, &mut wire);
+        if self.flush_cursor.is_none() && self.freeze_deadline(now).is_some_and(|due| due <= now) {
+            self.freeze();
+        }
+        if !self.urgent.is_empty() {
+            self.flush_urgent(&mut wire);
+        }
+        self.flush_slice(&mut wire);
+        if self.open.lanes.is_empty() {
+            self.open.reset();
+        }
+        self.open.settle_charge();
+        self.frozen.settle_charge();
+        self.staging.take_effort()
+    }
+
+    pub(super) fn sockets_due(&self) -> usize {
+        self.open.memberships.min(self.outboxes.len())
+    }
+
+    fn freeze_deadline(&self, now: Instant) -> Option<Instant> {
+        let deadline = self.window.deadline(self.sockets_due())?;
+        Some(if self.is_full() { now } else { deadline })
+    }
+
+    /// Notes who is due each lane of the open batch, so that subscriptions are free to change while
+    /// the batch is being written, and opens another.
+    fn freeze(&mut self) {
+        let batch = &mut self.open;
+        for lane in 0..batch.lanes.len() {
+            let Some(group) = self.subscriptions.groups.get_mut(batch.lanes[lane].group as usize)
+            else {
+                continue;
+            };
+            group.lane = NONE;
+            batch.lanes[lane].is_shared = group.members.len() > 1;
+            group.members.iter().for_each(|&member| batch.add_due(lane as u32, member));
+        }
+        self.frozen.base = batch.position();
+        std::mem::swap(&mut self.open, &mut self.frozen);
+        self.flush_cursor = Some(0);
+        self.window.close();
+    }
+
+    /// Gives each urgent socket all that it is due: first from the frozen batch, which is older.
+    fn flush_urgent(&mut self, wire: &mut impl Wire) {
+        let (staging, outboxes) = (&mut self.staging, &mut self.outboxes);
+        for &socket in &self.urgent {
+            for (lane, member) in self.subscriptions.lanes_of(socket) {
+                self.open.add_due(lane, member);
+            }
+        }
+        for batch in [&mut self.frozen, &mut self.open] {
+            for &socket in &self.urgent {
+                staging.stage(socket, batch, outboxes);
+                if staging.is_full() {
+                    staging.send(batch, outboxes, wire);
+                }
+            }
+            staging.send(batch, outboxes, wire);
+        }
+        for socket in self.urgent.drain(..) {
+            outboxes.finish_urgent(socket);
+        }
+    }
+
+    fn flush_slice(&mut self, wire: &mut impl Wire) {
+        let Some(cursor) = &mut self.flush_cursor else { return };
+        while let Some(recipient) = self.frozen.recipients.get(*cursor)
+            && !self.staging.is_full()
+        {
+            self.staging.stage(recipient.socket, &mut self.frozen, &mut self.outboxes);
+            *cursor += 1;
+        }
+        self.staging.send(&mut self.frozen, &mut self.outboxes, wire);
+        if *cursor == self.frozen.recipients.len() {
+            self.frozen.reset();
+            self.flush_cursor = None;
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Merges lanes: a set of item numbers that comes out sorted and without repeats.
+
+/// A bit for each item, and above those a bit for each word in use, so that the cost follows the
+/// items that are in the set and not the size of the batch.
+#[derive(Default)]
+pub(super) struct ItemSet {
+    words: Vec<u64>,
+    words_in_use: Vec<u64>,
+}
+
+impl ItemSet {
+    /// Makes room for the numbers below `items`.
+    pub fn reserve(&mut self, items: usize) {
+        if self.words.len() * 64 < items {
+            self.words.resize(items.div_ceil(64), 0);
+            self.words_in_use.resize(self.words.len().div_ceil(64), 0);
+        }
+    }
+
+    #[inline]
+    pub fn insert(&mut self, item: u32) {
+        let word = item as usize / 64;
+        self.words[word] |= 1 << (item % 64);
+        self.words_in_use[word / 64] |= 1 << (word % 64);
+    }
+
+    #[inline]
+    pub fn remove(&mut self, item: u32) {
+        self.words[item as usize / 64] &= !(1 << (item % 64));
+    }
+
+    /// Empties the set, in ascending order.
+    #[inline]
+    pub fn drain(&mut self, mut visit: impl FnMut(u32)) {
+        for (index, in_use) in self.words_in_use.iter_mut().enumerate() {
+            for word in take_bits(in_use).map(|bit| index * 64 + bit) {
+                take_bits(&mut self.words[word]).for_each(|bit| visit((word * 64 + bit) as u32));
+            }
+        }
+    }
+}
+
+#[inline]
+fn take_bits(word: &mut u64) -> impl Iterator<Item = usize> + use<> {
+    let mut bits = std::mem::take(word);
+    std::iter::from_fn(move || {
+        let lowest = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
+        bits &= bits - 1;
+        Some(lowest)
+    })
+}

@@ -1,0 +1,102 @@
+//! One core's fan-out: from ordered bundles to one write for each socket.
+//!
+//! Nothing here does I/O, reads a clock, or knows a protocol beyond [`Format`]. Sockets are
+//! numbers, and writes are handed to a function that the caller supplies.
+
+mod backlog;
+mod batch;
+mod flush;
+mod item_set;
+mod outbox;
+mod plan;
+mod route;
+mod runs;
+mod staging;
+mod subscriptions;
+mod window;
+
+pub use flush::Effort;
+pub use outbox::{Notice, Outboxes};
+pub use subscriptions::Subscriptions;
+pub use window::Window;
+
+use std::io::IoSlice;
+
+use crate::buffer::{Pool, Write};
+use crate::protocol::{Format, Scratch};
+use batch::Batch;
+use staging::Staging;
+
+/// Stands for "none" in the tables here, which link to each other by 32-bit index.
+const NONE: u32 = u32::MAX;
+
+/// Below this size, copying a piece is cheaper than giving the kernel another iovec for it, which
+/// costs about 35 ns.
+const COPY_BELOW_BYTES: u32 = 256;
+/// So few iovecs cost nothing measurable beside the write itself, however small they are.
+const FREE_SLICES: usize = 8;
+
+/// Carries out writes, and fills in their outcomes.
+pub trait Wire: FnMut(&mut [Write], &[IoSlice<'_>]) {}
+impl<F: FnMut(&mut [Write], &[IoSlice<'_>])> Wire for F {}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// A batch of this size is flushed without waiting, and takes no more.
+    pub batch_bytes: usize,
+    pub backlog_bytes: usize,
+}
+
+pub struct Fanout {
+    pub subscriptions: Subscriptions,
+    pub outboxes: Outboxes,
+    pub window: Window,
+    /// The batch that routing adds to.
+    open: Batch,
+    /// The batch that is being flushed. Between flushes it is empty, and waits to be reused.
+    frozen: Batch,
+    /// While a flush runs, the index of the frozen batch's next recipient.
+    flush_cursor: Option<usize>,
+    /// Sockets with a reply in the open batch, which do not wait for the window.
+    urgent: Vec<u32>,
+    staging: Staging,
+    scratch: Scratch,
+    batch_bytes: usize,
+}
+
+impl Fanout {
+    pub fn new(limits: Limits, window: Window, pool: &Pool) -> Self {
+        Self {
+            subscriptions: Subscriptions::default(),
+            outboxes: Outboxes::new(limits.backlog_bytes, pool),
+            window,
+            open: Batch::new(pool),
+            frozen: Batch::new(pool),
+            flush_cursor: None,
+            urgent: Vec::new(),
+            staging: Staging::new(pool),
+            scratch: Scratch::new(),
+            batch_bytes: limits.batch_bytes,
+        }
+    }
+
+    /// Makes a socket known. Its number stays taken until [`Notice::Left`].
+    pub fn add_socket(&mut self, socket: u32) {
+        self.outboxes.add(socket);
+        self.subscriptions.add_socket(socket);
+    }
+
+    /// Says how a socket is to receive messages, and whether those include its own.
+    pub fn set_delivery(&mut self, socket: u32, format: Format, echo: bool) {
+        self.subscriptions.set_format(socket, format);
+        self.outboxes[socket].echo = echo;
+    }
+
+    /// Frees the buffers that are kept only to make the next flush quicker.
+    pub fn release_spare_memory(&mut self) {
+        self.open.release_if_empty();
+        self.frozen.release_if_empty();
+        self.staging = Staging::new(self.outboxes.pool());
+        self.scratch = Scratch::new();
+    }
+}

@@ -1,0 +1,206 @@
+//! The state of each socket's output, from one flush to the next.
+
+use std::collections::VecDeque;
+use std::ops::{Index, IndexMut};
+
+use super::backlog::Backlog;
+use super::batch::Batch;
+use super::plan::Piece;
+use crate::buffer::Pool;
+
+/// Something about a socket that its owner has to act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// It has begun a backlog.
+    Stalled,
+    /// Its backlog is over the limit.
+    Overflowed,
+    /// Its output was ended, and all of that is written or can never be.
+    Finished,
+    /// Its number may be used again.
+    Left,
+}
+
+/// One socket's output. There is one for each connection, so it is kept small.
+#[derive(Default)]
+pub struct Outbox {
+    pub(super) backlog: Option<Box<Backlog>>,
+    pub(super) echo: bool,
+    /// It is in the list of sockets that skip the window.
+    pub(super) is_urgent: bool,
+    /// [`Notice::Finished`] is owed.
+    pub(super) is_ending: bool,
+    /// It takes nothing more from any batch.
+    pub(super) is_sealed: bool,
+    is_in_writable: bool,
+}
+
+pub struct Outboxes {
+    outboxes: Vec<Outbox>,
+    /// Sockets that have room for some of their backlog.
+    writable: VecDeque<u32>,
+    notices: VecDeque<(u32, Notice)>,
+    most_backlog_bytes: usize,
+    largest_growth_bytes: usize,
+    pool: Pool,
+}
+
+impl Outboxes {
+    pub(super) fn new(most_backlog_bytes: usize, pool: &Pool) -> Self {
+        Self {
+            outboxes: Vec::new(),
+            writable: VecDeque::new(),
+            notices: VecDeque::new(),
+            most_backlog_bytes,
+            largest_growth_bytes: 0,
+            pool: pool.clone(),
+        }
+    }
+
+    pub fn next_notice(&mut self) -> Option<(u32, Notice)> {
+        self.notices.pop_front()
+    }
+
+    /// The socket has room again.
+    pub fn note_writable(&mut self, socket: u32) {
+        if !std::mem::replace(&mut self[socket].is_in_writable, true) {
+            self.writable.push_back(socket);
+        }
+    }
+
+    /// The memory of the socket's backlog, shared or not; zero if it has none.
+    pub fn held_bytes(&self, socket: u32) -> usize {
+        self[socket].backlog.as_ref().map_or(0, |backlog| backlog.held_bytes())
+    }
+
+    /// The most that any backlog has grown to since the last call.
+    pub fn take_largest_held_bytes(&mut self) -> usize {
+        std::mem::take(&mut self.largest_growth_bytes)
+    }
+
+    pub fn compact(&mut self, socket: u32) {
+        if let Some(backlog) = &mut self[socket].backlog {
+            backlog.compact();
+        }
+    }
+
+    /// Gives up on a socket's backlog: it gets the rest of the current message or a few, then
+    /// `farewell`, then nothing. Returns false, and does nothing, if there is no backlog.
+    pub fn cut(&mut self, socket: u32, farewell: &[u8]) -> bool {
+        let outbox = &mut self[socket];
+        let Some(backlog) = &mut outbox.backlog else { return false };
+        backlog.cut(farewell);
+        (outbox.is_sealed, outbox.is_ending) = (true, true);
+        true
+    }
+
+    /// Drops all of a socket's output, now and to come.
+    pub fn abandon(&mut self, socket: u32) {
+        self[socket].backlog = None;
+        self[socket].is_sealed = true;
+        self.finish_if_done(socket);
+    }
+
+    pub(super) fn add(&mut self, socket: u32) {
+        if self.outboxes.len() <= socket as usize {
+            self.outboxes.resize_with(socket as usize + 1, Outbox::default);
+        }
+        self[socket] = Outbox { is_in_writable: self[socket].is_in_writable, ..Outbox::default() };
+    }
+
+    /// The most sockets that there have been at once.
+    pub(super) fn len(&self) -> usize {
+        self.outboxes.len()
+    }
+
+    pub(super) fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    pub(super) fn notify(&mut self, socket: u32, notice: Notice) {
+        self.notices.push_back((socket, notice));
+    }
+
+    pub(super) fn has_writable(&self) -> bool {
+        !self.writable.is_empty()
+    }
+
+    /// A socket that has a backlog and room, and what it is owed.
+    pub(super) fn next_writable(&mut self) -> Option<(u32, usize)> {
+        loop {
+            let socket = self.writable.pop_front()?;
+            self[socket].is_in_writable = false;
+            if let Some(backlog) = &self[socket].backlog {
+                return Some((socket, backlog.owed_bytes()));
+            }
+        }
+    }
+
+    /// Adds pieces to a socket's backlog, less the first `taken` bytes.
+    pub(super) fn defer(
+        &mut self,
+        socket: u32,
+        pieces: &[Piece],
+        mut taken: usize,
+        batch: &mut Batch,
+    ) {
+        let backlog = self.outboxes[socket as usize].backlog.get_or_insert_with(|| {
+            self.notices.push_back((socket, Notice::Stalled));
+            Box::new(Backlog::new(&self.pool))
+        });
+        for piece in pieces {
+            let skipped = taken.min(piece.span.len as usize);
+            taken -= skipped;
+            if piece.follows_boundary {
+                backlog.mark_boundary();
+            }
+            let rest = piece.span.slice(skipped as u32, piece.span.len);
+            backlog.share(rest, &batch.arena, &mut batch.spill);
+        }
+        self.largest_growth_bytes = self.largest_growth_bytes.max(backlog.held_bytes());
+        if backlog.owed_bytes() > self.most_backlog_bytes {
+            self.notify(socket, Notice::Overflowed);
+        }
+    }
+
+    /// The socket took bytes of its backlog. If that was all it was offered, it may take more.
+    pub(super) fn advance(&mut self, socket: u32, taken: usize, may_have_room: bool) {
+        let backlog = self[socket].backlog.as_mut().expect("the bytes came from it");
+        backlog.advance(taken);
+        if backlog.owed_bytes() == 0 {
+            self[socket].backlog = None;
+            self.finish_if_done(socket);
+        } else if may_have_room {
+            self.note_writable(socket);
+        }
+    }
+
+    /// All that the batches held for an urgent socket is now written or in its backlog.
+    pub(super) fn finish_urgent(&mut self, socket: u32) {
+        let outbox = &mut self[socket];
+        outbox.is_urgent = false;
+        outbox.is_sealed |= outbox.is_ending;
+        self.finish_if_done(socket);
+    }
+
+    fn finish_if_done(&mut self, socket: u32) {
+        let outbox = &mut self[socket];
+        if outbox.is_sealed && outbox.backlog.is_none() && std::mem::take(&mut outbox.is_ending) {
+            self.notify(socket, Notice::Finished);
+        }
+    }
+}
+
+impl Index<u32> for Outboxes {
+    type Output = Outbox;
+
+    fn index(&self, socket: u32) -> &Outbox {
+        &self.outboxes[socket as usize]
+    }
+}
+
+impl IndexMut<u32> for Outboxes {
+    fn index_mut(&mut self, socket: u32) -> &mut Outbox {
+        &mut self.outboxes[socket as usize]
+    }
+}

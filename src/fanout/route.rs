@@ -1,0 +1,117 @@
+//! Carries out a bundle's ops on the open batch.
+
+use std::time::Instant;
+
+use super::{Fanout, NONE, Notice};
+use crate::message::{Bundle, Message, Op};
+use crate::protocol::Format;
+
+impl Fanout {
+    /// Whether routing has to wait until a flush has taken the open batch.
+    pub fn is_full(&self) -> bool {
+        self.open.size_bytes() >= self.batch_bytes
+    }
+
+    /// Routes ops from index `next` on, until the batch is full, and returns the index of the first
+    /// that is left. `is_local` tells that the bundle is this core's own.
+    pub fn route(
+        &mut self,
+        bundle: &Bundle,
+        mut next: usize,
+        is_local: bool,
+        now: Instant,
+    ) -> usize {
+        let mut has_added = false;
+        while let Some(op) = bundle.ops().get(next).filter(|_| !self.is_full()) {
+            match op {
+                Op::Publish(publish) => {
+                    let sender = Some(publish.sender).filter(|_| is_local);
+                    has_added |= self.publish(bundle.message(publish), sender);
+                }
+                _ if is_local => self.apply_local(op, bundle),
+                _ => {}
+            }
+            next += 1;
+        }
+        if has_added {
+            self.window.note_arrival(now, self.sockets_due());
+        }
+        self.open.settle_charge();
+        next
+    }
+
+    fn apply_local(&mut self, op: &Op, bundle: &Bundle) {
+        match *op {
+            Op::Publish(_) => unreachable!("publishes are routed by every core"),
+            Op::Subscribe { subscription, .. } => {
+                self.subscriptions.join(subscription, self.open.position());
+            }
+            Op::Unsubscribe { subscription, .. } => {
+                let departure = self.subscriptions.leave(subscription);
+                if departure.lane != NONE {
+                    self.open.add_due(departure.lane, departure.member);
+                    if departure.group_is_gone {
+                        self.open.lanes[departure.lane as usize].group = NONE;
+                    }
+                }
+            }
+            Op::Reply { socket, bytes, envelope } => {
+                self.open.add_reply(socket, bundle.bytes(bytes), envelope);
+                self.make_urgent(socket);
+            }
+            Op::End { socket } => {
+                self.outboxes[socket].is_ending = true;
+                self.make_urgent(socket);
+            }
+            Op::Leave { socket } => {
+                // What is left for it must not reach the next socket with its number.
+                self.open.take_recipient(socket);
+                self.frozen.take_recipient(socket);
+                self.outboxes.notify(socket, Notice::Left);
+            }
+        }
+    }
+
+    /// Adds a message to the lane of each group that it matches, encoding it once for each format.
+    /// Returns whether anyone is due it.
+    #[inline]
+    fn publish(&mut self, message: Message<'_>, sender: Option<u32>) -> bool {
+        let skipped = sender.filter(|&socket| !self.outboxes[socket].echo);
+        let (batch, groups) = (&mut self.open, &mut self.subscriptions.groups);
+        let mut items = [NONE; Format::COUNT];
+        self.subscriptions.tree.for_each_match(message.topic, |matched| {
+            for &id in matched {
+                let group = &mut groups[id as usize];
+                match group.members[..] {
+                    [] => continue,
+                    [only] if Some(only.socket) == skipped => continue,
+                    _ => {}
+                }
+                let item = &mut items[group.format as usize];
+                if *item == NONE {
+                    let encoded = group.format.encode(message, &mut self.scratch);
+                    *item = batch.add_message(group.format, encoded);
+                } else {
+                    batch.count_repeat(*item);
+                }
+                if group.lane == NONE {
+                    group.lane = batch.add_lane(id, group.members.len());
+                }
+                batch.add_to_lane(group.lane, *item);
+            }
+        });
+        if let Some(socket) = skipped {
+            match items[self.subscriptions.format(socket) as usize] {
+                NONE => {}
+                item => self.open.mark_own(socket, item),
+            }
+        }
+        items != [NONE; Format::COUNT]
+    }
+
+    fn make_urgent(&mut self, socket: u32) {
+        if !std::mem::replace(&mut self.outboxes[socket].is_urgent, true) {
+            self.urgent.push(socket);
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! A lane laid out once as a few long segments, for all the sockets that are due only that lane.
+
+use super::batch::{GATHER_TAPE, Item};
+use super::plan::MOST_PIECE_BYTES;
+use super::{COPY_BELOW_BYTES, FREE_SLICES};
+use crate::buffer::{Arena, reserved_bytes};
+
+/// Where one item lies in its run.
+#[derive(Clone, Copy)]
+pub(super) struct Stop {
+    pub item: u32,
+    segment: u32,
+    start: u32,
+    end: u32,
+}
+
+/// A range of [`Runs::stops`].
+#[derive(Clone, Copy)]
+pub(super) struct Run {
+    start: u32,
+    end: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Runs {
+    stops: Vec<Stop>,
+    /// Each is whole items that are adjacent in the arena and have the same envelope.
+    segments: Vec<Item>,
+}
+
+impl Runs {
+    /// Lays out a lane, given its items from the newest back.
+    ///
+    /// Where one topic has the traffic, they are adjacent already and nothing is copied. Where
+    /// topics interleave, the small ones are gathered here, once, instead of for each socket.
+    pub fn add(
+        &mut self,
+        lane: impl Iterator<Item = u32>,
+        items: &[Item],
+        arena: &mut Arena,
+    ) -> Run {
+        let start = self.stops.len();
+        self.stops.extend(lane.map(|item| Stop { item, segment: 0, start: 0, end: 0 }));
+        let stops = &mut self.stops[start..];
+        stops.reverse();
+        let span = |stop: &Stop| items[stop.item as usize].span;
+        let mut breaks = stops.array_windows().filter(|[a, b]| !span(a).is_followed_by(span(b)));
+        let is_scattered = breaks.nth(FREE_SLICES.max(stops.len() / 16)).is_some();
+
+        let first_segment = self.segments.len();
+        for stop in stops {
+            let mut item = items[stop.item as usize];
+            if is_scattered && item.span.len < COPY_BELOW_BYTES {
+                item.span = arena.append_copy(GATHER_TAPE, item.span);
+            }
+            match self.segments[first_segment..].last_mut() {
+                Some(last)
+                    if last.envelope == item.envelope
+                        && last.span.is_followed_by(item.span)
+                        && last.span.len + item.span.len <= MOST_PIECE_BYTES =>
+                {
+                    stop.start = last.span.len;
+                    last.span.len += item.span.len;
+                }
+                _ => self.segments.push(item),
+            }
+            stop.segment = self.segments.len() as u32 - 1;
+            stop.end = stop.start + item.span.len;
+        }
+        Run { start: start as u32, end: self.stops.len() as u32 }
+    }
+
+    pub fn stops(&self, run: Run) -> &[Stop] {
+        &self.stops[run.start as usize..run.end as usize]
+    }
+
+    /// Visits the bytes of consecutive stops, a segment at a time.
+    #[inline]
+    pub fn for_each_stretch(&self, stops: &[Stop], mut visit: impl FnMut(Item)) {
+        let (Some(first), Some(last)) = (stops.first(), stops.last()) else { return };
+        for index in first.segment..last.segment + 1 {
+            let Item { span, envelope } = self.segments[index as usize];
+            let from = if index == first.segment { first.start } else { 0 };
+            let to = if index == last.segment { last.end } else { span.len };
+            visit(Item { span: span.slice(from, to), envelope });
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.stops.clear();
+        self.segments.clear();
+    }
+
+    pub fn reserved_bytes(&self) -> usize {
+        reserved_bytes(&self.stops) + reserved_bytes(&self.segments)
+    }
+}

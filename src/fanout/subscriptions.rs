@@ -1,0 +1,238 @@
+//! Who on this core is subscribed to what.
+//!
+//! A subscription changes twice. When a command is accepted it becomes *wanted* or unwanted, which
+//! settles repeats and limits at once. When the resulting op is routed it joins or leaves its
+//! group, which fixes its exact place in the stream of messages.
+
+use hashbrown::HashMap;
+use slab::Slab;
+use smallvec::SmallVec;
+
+use super::NONE;
+use crate::message::{Bundle, Op};
+use crate::protocol::Format;
+use crate::topic::{Pattern, TopicTree};
+
+/// The sockets that share a pattern and a format, and so receive the same bytes.
+pub(super) struct Group {
+    pub format: Format,
+    pub members: SmallVec<[Member; 1]>,
+    /// Its lane in the open batch, if it has had a message since the last flush.
+    pub lane: u32,
+    pattern: Pattern,
+    /// Its records, whether they are members yet or not.
+    records: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Member {
+    pub socket: u32,
+    record: u32,
+    /// The position in this core's stream of items at which it joined.
+    pub since: u64,
+}
+
+/// One socket's dealings with one group.
+struct Record {
+    socket: u32,
+    group: u32,
+    is_wanted: bool,
+    /// Its ops that have yet to be routed.
+    in_flight: u32,
+    /// Its index among the group's members, while it is one.
+    place: u32,
+    /// Its neighbours among the socket's records.
+    previous: u32,
+    next: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Subscriber {
+    format: Format,
+    first_record: u32,
+    wanted: u32,
+}
+
+/// The socket has as many subscriptions as it may.
+#[derive(Debug)]
+pub struct TooMany;
+
+#[derive(Default)]
+pub struct Subscriptions {
+    pub(super) tree: TopicTree<SmallVec<[u32; 4]>>,
+    pub(super) groups: Slab<Group>,
+    records: Slab<Record>,
+    /// Finds a record by its socket and group.
+    index: HashMap<(u32, u32), u32>,
+    subscribers: Vec<Subscriber>,
+}
+
+impl Subscriptions {
+    /// Adds the op that subscribes a socket, unless it is subscribed already. Returns the copy of
+    /// the pattern that its subscribers share.
+    pub fn subscribe(
+        &mut self,
+        socket: u32,
+        pattern: Pattern,
+        most: usize,
+        bundle: &mut Bundle,
+    ) -> Result<&Pattern, TooMany> {
+        let found = self.find(socket, &pattern);
+        let record = match found {
+            Some(record) if self.records[record as usize].is_wanted => record,
+            _ if self.subscribers[socket as usize].wanted as usize >= most => return Err(TooMany),
+            _ => {
+                let record = found.unwrap_or_else(|| self.add_record(socket, pattern));
+                self.set_wanted(record, true, bundle);
+                record
+            }
+        };
+        Ok(&self.groups[self.records[record as usize].group as usize].pattern)
+    }
+
+    /// Adds the op that unsubscribes a socket, if it is subscribed.
+    pub fn unsubscribe(&mut self, socket: u32, pattern: &Pattern, bundle: &mut Bundle) {
+        if let Some(record) = self.find(socket, pattern) {
+            self.set_wanted(record, false, bundle);
+        }
+    }
+
+    pub fn unsubscribe_all(&mut self, socket: u32, bundle: &mut Bundle) {
+        let mut record = self.subscribers[socket as usize].first_record;
+        while record != NONE {
+            self.set_wanted(record, false, bundle);
+            record = self.records[record as usize].next;
+        }
+    }
+
+    pub(super) fn add_socket(&mut self, socket: u32) {
+        let fresh = Subscriber { format: Format::Json, first_record: NONE, wanted: 0 };
+        if self.subscribers.len() <= socket as usize {
+            self.subscribers.resize(socket as usize + 1, fresh);
+        }
+        assert_eq!(self.subscribers[socket as usize].first_record, NONE, "the number is free");
+    }
+
+    pub(super) fn format(&self, socket: u32) -> Format {
+        self.subscribers[socket as usize].format
+    }
+
+    pub(super) fn set_format(&mut self, socket: u32, format: Format) {
+        self.subscribers[socket as usize].format = format;
+    }
+
+    /// Carries out a routed [`Op::Subscribe`].
+    pub(super) fn join(&mut self, id: u32, position: u64) {
+        let record = &mut self.records[id as usize];
+        let members = &mut self.groups[record.group as usize].members;
+        record.in_flight -= 1;
+        record.place = members.len() as u32;
+        members.push(Member { socket: record.socket, record: id, since: position });
+    }
+
+    /// Carries out a routed [`Op::Unsubscribe`].
+    pub(super) fn leave(&mut self, id: u32) -> Departure {
+        let record = &mut self.records[id as usize];
+        let group = &mut self.groups[record.group as usize];
+        let place = std::mem::replace(&mut record.place, NONE);
+        record.in_flight -= 1;
+        let is_last_op = record.in_flight == 0;
+        let (member, lane) = (group.members.swap_remove(place as usize), group.lane);
+        if let Some(moved) = group.members.get(place as usize) {
+            self.records[moved.record as usize].place = place;
+        }
+        let group_is_gone = is_last_op && self.remove_record(id);
+        Departure { member, lane, group_is_gone }
+    }
+
+    /// The lanes of the open batch that a socket is on, each with its membership.
+    pub(super) fn lanes_of(&self, socket: u32) -> impl Iterator<Item = (u32, Member)> {
+        let record = |id: u32| self.records.get(id as usize);
+        let first = record(self.subscribers[socket as usize].first_record);
+        std::iter::successors(first, move |current| record(current.next)).filter_map(|record| {
+            let group = &self.groups[record.group as usize];
+            let member = group.members.get(record.place as usize)?;
+            (group.lane != NONE).then_some((group.lane, *member))
+        })
+    }
+
+    fn find(&self, socket: u32, pattern: &Pattern) -> Option<u32> {
+        let group = self.find_group(pattern, self.format(socket))?;
+        self.index.get(&(socket, group)).copied()
+    }
+
+    fn find_group(&self, pattern: &Pattern, format: Format) -> Option<u32> {
+        let mut groups = self.tree.get(pattern)?.iter().copied();
+        groups.find(|&group| self.groups[group as usize].format == format)
+    }
+
+    fn set_wanted(&mut self, subscription: u32, is_wanted: bool, bundle: &mut Bundle) {
+        let record = &mut self.records[subscription as usize];
+        if std::mem::replace(&mut record.is_wanted, is_wanted) == is_wanted {
+            return;
+        }
+        record.in_flight += 1;
+        let pattern = self.groups[record.group as usize].pattern.clone();
+        let wanted = &mut self.subscribers[record.socket as usize].wanted;
+        if is_wanted {
+            *wanted += 1;
+            bundle.push(Op::Subscribe { subscription, pattern });
+        } else {
+            *wanted -= 1;
+            bundle.push(Op::Unsubscribe { subscription, pattern });
+        }
+    }
+
+    fn add_record(&mut self, socket: u32, pattern: Pattern) -> u32 {
+        let format = self.format(socket);
+        let group = self.find_group(&pattern, format).unwrap_or_else(|| {
+            let group = self.groups.vacant_key() as u32;
+            self.tree.get_or_default(&pattern).push(group);
+            let members = SmallVec::new();
+            self.groups.insert(Group { format, members, lane: NONE, pattern, records: 0 });
+            group
+        });
+        self.groups[group as usize].records += 1;
+        let id = self.records.vacant_key() as u32;
+        let next = std::mem::replace(&mut self.subscribers[socket as usize].first_record, id);
+        if next != NONE {
+            self.records[next as usize].previous = id;
+        }
+        let (place, previous) = (NONE, NONE);
+        let record =
+            Record { socket, group, is_wanted: false, in_flight: 0, place, previous, next };
+        self.records.insert(record);
+        self.index.insert((socket, group), id);
+        id
+    }
+
+    /// Returns whether its group went with it.
+    fn remove_record(&mut self, id: u32) -> bool {
+        let Record { socket, group, previous, next, .. } = self.records.remove(id as usize);
+        self.index.remove(&(socket, group));
+        match previous {
+            NONE => self.subscribers[socket as usize].first_record = next,
+            _ => self.records[previous as usize].next = next,
+        }
+        if next != NONE {
+            self.records[next as usize].previous = previous;
+        }
+        self.groups[group as usize].records -= 1;
+        if self.groups[group as usize].records > 0 {
+            return false;
+        }
+        let pattern = self.groups.remove(group as usize).pattern;
+        let siblings = self.tree.get_or_default(&pattern);
+        siblings.retain(|sibling| *sibling != group);
+        if siblings.is_empty() {
+            self.tree.remove(&pattern);
+        }
+        true
+    }
+}
+
+pub(super) struct Departure {
+    pub member: Member,
+    pub lane: u32,
+    pub group_is_gone: bool,
+}

@@ -1,0 +1,135 @@
+//! How long a batch waits for more messages before it is flushed.
+//!
+//! A flush costs about the same for one message as for a thousand, so waiting pays in proportion to
+//! that cost, and only while messages keep coming.
+
+use std::time::{Duration, Instant};
+
+/// A flush cheaper than this is never waited for: sleeping and waking would cost about as much.
+const CHEAP_FLUSH: Duration = Duration::from_micros(100);
+/// A batch is held for this many times the cost of its flush, so steady traffic spends about a
+/// third of a core on writes.
+const HOLD_PER_COST: u32 = 3;
+/// Publishing has paused once nothing has come for this many of the usual intervals...
+const PAUSE_PER_INTERVAL: u32 = 3;
+/// ...and for this fraction of the hold, which is all that a lone message waits.
+const HOLD_PER_PAUSE: u32 = 5;
+
+/// Until writes have been measured.
+const FIRST_WRITE_COST: Duration = Duration::from_micros(8);
+/// A slower write was preempted or large, and waiting longer would help with neither.
+const HIGHEST_WRITE_COST: Duration = Duration::from_micros(30);
+/// A measurement of this many writes counts as much as all the earlier ones.
+const WRITES_REMEMBERED: u32 = 256;
+
+pub struct Window {
+    max_delay: Duration,
+    write_cost: Duration,
+    /// The moving average of the time between turns that bring messages.
+    interval: Duration,
+    last_arrival: Option<Instant>,
+    /// When the oldest message of the open batch arrived.
+    opened: Option<Instant>,
+}
+
+impl Window {
+    pub fn new(max_delay: Duration) -> Self {
+        let write_cost = FIRST_WRITE_COST;
+        Self { max_delay, write_cost, interval: max_delay, last_arrival: None, opened: None }
+    }
+
+    /// Learns what a write costs.
+    pub fn note_writes(&mut self, writes: usize, took: Duration) {
+        let writes = writes as u32;
+        let total = self.write_cost * WRITES_REMEMBERED + took.min(HIGHEST_WRITE_COST * writes);
+        self.write_cost = total / (WRITES_REMEMBERED + writes);
+    }
+
+    pub(super) fn note_arrival(&mut self, now: Instant, sockets_due: usize) {
+        self.opened.get_or_insert(now);
+        if let Some(last) = self.last_arrival.replace(now)
+            && last != now
+        {
+            // Capped, so that the average recovers within a few messages of a long silence.
+            let longest = 2 * self.hold(sockets_due);
+            self.interval = (3 * self.interval.min(longest) + (now - last).min(longest)) / 4;
+        }
+    }
+
+    /// When to flush if nothing more arrives; never, if the batch has no message.
+    pub(super) fn deadline(&self, sockets_due: usize) -> Option<Instant> {
+        let hold = self.hold(sockets_due);
+        let mut pause = hold / HOLD_PER_PAUSE;
+        if self.interval < hold {
+            pause = pause.max(self.interval * PAUSE_PER_INTERVAL);
+        }
+        Some((self.opened? + hold).min(self.last_arrival? + pause))
+    }
+
+    pub(super) fn close(&mut self) {
+        self.opened = None;
+    }
+
+    fn hold(&self, sockets_due: usize) -> Duration {
+        match self.write_cost * sockets_due as u32 {
+            cost if cost < CHEAP_FLUSH => Duration::ZERO,
+            cost => self.max_delay.min(cost * HOLD_PER_COST),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MAX_DELAY: Duration = Duration::from_millis(50);
+
+    /// How long the oldest message of each flush waited, when messages come at a steady interval.
+    fn waits(
+        max_delay: Duration,
+        sockets: usize,
+        messages: u32,
+        interval: Duration,
+    ) -> Vec<Duration> {
+        let (mut window, start) = (Window::new(max_delay), Instant::now());
+        let mut waits = Vec::new();
+        for number in 1..=messages {
+            let now = start + interval * number;
+            window.note_arrival(now, sockets);
+            let deadline = window.deadline(sockets).unwrap();
+            if deadline < now + interval || number == messages {
+                waits.push(deadline - window.opened.unwrap());
+                window.close();
+            }
+        }
+        waits
+    }
+
+    #[test]
+    fn a_message_for_a_few_sockets_does_not_wait() {
+        assert_eq!(waits(MAX_DELAY, 5, 3, Duration::from_micros(50)), [Duration::ZERO; 3]);
+    }
+
+    #[test]
+    fn a_burst_to_many_sockets_is_one_flush_soon_after_its_end() {
+        let waits = waits(MAX_DELAY, 10_000, 1000, Duration::from_micros(15));
+        assert!(waits.len() == 1 && waits[0] < Duration::from_millis(26), "{waits:?}");
+    }
+
+    #[test]
+    fn endless_traffic_is_flushed_by_the_maximum_delay() {
+        let waits = waits(MAX_DELAY, 10_000, 1000, Duration::from_millis(1));
+        assert_eq!((waits.len(), waits.into_iter().max()), (20, Some(MAX_DELAY)));
+    }
+
+    #[test]
+    fn sparse_messages_wait_for_less_than_their_flush_costs() {
+        let waits = waits(MAX_DELAY, 100, 20, Duration::from_millis(100));
+        assert!(waits.iter().all(|&wait| wait < FIRST_WRITE_COST * 100), "{waits:?}");
+    }
+
+    #[test]
+    fn no_delay_means_no_wait() {
+        assert_eq!(waits(Duration::ZERO, 10_000, 3, MAX_DELAY), [Duration::ZERO; 3]);
+    }
+}

@@ -1,0 +1,47 @@
+//! Fanfare is a pub/sub server for sending the same messages to very many connections. It encodes
+//! a message once, coalesces what is due, and gives each socket one write.
+//!
+//! The `fanfare` program runs a server from the command line. To run one inside your own program:
+//!
+//! ```
+//! let mut config = fanfare::Config::default();
+//! config.listen = "127.0.0.1:0".parse()?;
+//! config.cores = Some(1);
+//!
+//! let server = fanfare::Server::start(config)?;
+//! println!("ws://{}/ws", server.local_addr());
+//! server.stop()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+// Each module depends only on those that are listed before it.
+mod buffer;
+
+mod reactor;
+
+mod record;
+
+mod topic;
+
+mod message;
+
+mod protocol;
+
+mod fanout;
+
+mod client;
+
+mod server;
+
+#[doc(hidden)]
+pub mod cli;
+
+pub use server::{Backend, Config, Error, Server, StopHandle};
+
+/// For this package's tests and benchmarks. Anything here may change in any release.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::buffer::{Write, Written};
+    pub use crate::reactor::{Backend, Event, EventLoop, ReadBuffer, SendProgress, Token, Wait};
+    pub use crate::server::{Core, Node, Stats};
+}

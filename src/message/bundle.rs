@@ -1,0 +1,136 @@
+//! What one core accepted in one turn, in the order in which it was accepted.
+
+use super::{Envelope, Kind, Message};
+use crate::buffer::{Account, Charge, Pool, reserved_bytes};
+use crate::topic::Pattern;
+
+/// A stretch of the bundle's bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stretch {
+    start: u32,
+    len: u32,
+}
+
+#[derive(Debug)]
+pub struct Publish {
+    pub sender: u32,
+    kind: Kind,
+    pub(super) topic: Stretch,
+    from: Stretch,
+    payload: Stretch,
+}
+
+/// Something that takes effect when it is routed. Sockets and subscriptions are those of the core
+/// that made the bundle, so other cores act on publishes alone.
+#[derive(Debug)]
+pub enum Op {
+    Publish(Publish),
+    Subscribe {
+        subscription: u32,
+        pattern: Pattern,
+    },
+    Unsubscribe {
+        subscription: u32,
+        pattern: Pattern,
+    },
+    /// Encoded bytes for one socket, which someone is waiting for.
+    Reply {
+        socket: u32,
+        bytes: Stretch,
+        envelope: Envelope,
+    },
+    /// The socket's output is complete.
+    End {
+        socket: u32,
+    },
+    /// The socket is closed, and no later op names it, so its number can be used again.
+    Leave {
+        socket: u32,
+    },
+}
+
+#[derive(Debug)]
+pub struct Bundle {
+    pub(super) origin: usize,
+    ops: Vec<Op>,
+    bytes: Vec<u8>,
+    /// The topic and sender's name of the last publish, which the next one usually repeats.
+    last_names: [Stretch; 2],
+    pub(super) charge: Charge,
+}
+
+impl Bundle {
+    pub(super) fn new(origin: usize, pool: &Pool) -> Self {
+        Self {
+            origin,
+            ops: Vec::new(),
+            bytes: Vec::new(),
+            last_names: Default::default(),
+            charge: pool.charge(Account::Transit),
+        }
+    }
+
+    pub fn push(&mut self, op: Op) {
+        self.ops.push(op);
+    }
+
+    #[inline]
+    pub fn publish(&mut self, sender: u32, message: Message<'_>) {
+        for (index, name) in [message.topic, message.from].into_iter().enumerate() {
+            if self.bytes(self.last_names[index]) != name {
+                self.last_names[index] = self.store(&[name]);
+            }
+        }
+        let [topic, from] = self.last_names;
+        let payload = self.store(&[message.payload]);
+        self.push(Op::Publish(Publish { sender, kind: message.kind, topic, from, payload }));
+    }
+
+    pub fn reply(&mut self, socket: u32, parts: &[&[u8]], envelope: Envelope) {
+        let bytes = self.store(parts);
+        self.push(Op::Reply { socket, bytes, envelope });
+    }
+
+    /// The core that accepted it.
+    pub fn origin(&self) -> usize {
+        self.origin
+    }
+
+    pub fn ops(&self) -> &[Op] {
+        &self.ops
+    }
+
+    #[inline]
+    pub fn message(&self, publish: &Publish) -> Message<'_> {
+        Message {
+            topic: self.bytes(publish.topic),
+            from: self.bytes(publish.from),
+            kind: publish.kind,
+            payload: self.bytes(publish.payload),
+        }
+    }
+
+    #[inline]
+    pub fn bytes(&self, stretch: Stretch) -> &[u8] {
+        &self.bytes[stretch.start as usize..][..stretch.len as usize]
+    }
+
+    /// Brings its charge up to date, once it has stopped growing.
+    pub(super) fn settle_charge(&mut self) {
+        self.charge.set(size_of::<Self>() + reserved_bytes(&self.ops) + self.bytes.capacity());
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.ops.clear();
+        self.bytes.clear();
+        self.last_names = Default::default();
+    }
+
+    #[inline]
+    fn store(&mut self, parts: &[&[u8]]) -> Stretch {
+        let start = self.bytes.len();
+        parts.iter().for_each(|part| self.bytes.extend_from_slice(part));
+        let end = u32::try_from(self.bytes.len()).expect("a turn accepts less than 4 GiB");
+        Stretch { start: start as u32, len: end - start as u32 }
+    }
+}

@@ -1,0 +1,57 @@
+//! A core's open bundle, and the reuse of its sealed ones.
+
+use std::sync::Arc;
+
+use super::Bundle;
+use crate::buffer::Pool;
+
+/// Enough to cover the bundles that other cores have yet to route when they are keeping up.
+const MOST_KEPT: usize = 4;
+
+pub struct Sealer {
+    pub open: Bundle,
+    /// Sealed bundles, each free for reuse once every core has let go of it.
+    kept: Vec<Arc<Bundle>>,
+    /// Larger bundles are freed by the last core that routes them.
+    most_kept_bytes: usize,
+}
+
+impl Sealer {
+    pub fn new(core: usize, pool: &Pool, spare_bytes: usize) -> Self {
+        let most_kept_bytes = spare_bytes / MOST_KEPT;
+        Self { open: Bundle::new(core, pool), kept: Vec::new(), most_kept_bytes }
+    }
+
+    /// Seals the open bundle, unless it is empty, and opens another.
+    pub fn seal(&mut self) -> Option<Arc<Bundle>> {
+        if self.open.ops().is_empty() {
+            return None;
+        }
+        self.open.settle_charge();
+        let keep = self.open.charge.bytes() <= self.most_kept_bytes;
+        for kept in self.kept.iter_mut().filter(|_| keep) {
+            if let Some(spent) = Arc::get_mut(kept) {
+                spent.clear();
+                std::mem::swap(spent, &mut self.open);
+                return Some(kept.clone());
+            }
+        }
+        let fresh = self.fresh();
+        let sealed = Arc::new(std::mem::replace(&mut self.open, fresh));
+        if keep && self.kept.len() < MOST_KEPT {
+            self.kept.push(sealed.clone());
+        }
+        Some(sealed)
+    }
+
+    pub fn release_spare_memory(&mut self) {
+        self.kept.clear();
+        if self.open.ops().is_empty() {
+            self.open = self.fresh();
+        }
+    }
+
+    fn fresh(&self) -> Bundle {
+        Bundle::new(self.open.origin, self.open.charge.pool())
+    }
+}

@@ -1,0 +1,197 @@
+//! Turns a client's bytes into messages and control frames, however they are split.
+
+use std::ops::ControlFlow;
+
+use smallvec::SmallVec;
+
+use super::frame::{Frame, MOST_CONTROL_BYTES, MOST_HEADER_BYTES};
+use super::{Opcode, Violation, close};
+use crate::buffer::{InputBuffer, Pool};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Incoming<'a> {
+    /// Checked to be UTF-8.
+    Text(&'a [u8]),
+    Binary(&'a [u8]),
+    Ping(&'a [u8]),
+    Pong,
+    Close(Option<u16>),
+}
+
+/// A frame that arrives whole is unmasked where it lies. Only one that does not, or a fragment, is
+/// copied, so a connection holds no buffer between messages.
+#[derive(Debug, Default)]
+pub struct Decoder {
+    partial: Option<Box<Partial>>,
+}
+
+#[derive(Debug)]
+struct Partial {
+    /// The frame whose payload is arriving.
+    frame: Option<Frame>,
+    /// An unfinished header, or else the payload so far of a control frame.
+    small: SmallVec<[u8; MOST_CONTROL_BYTES]>,
+    /// Text or binary, while a message is unfinished.
+    opcode: Option<Opcode>,
+    message: InputBuffer,
+    /// How much of a text message is known to be whole, valid characters.
+    checked_len: usize,
+}
+
+impl Decoder {
+    /// Shows `visit` all that `input` completes. After it breaks, or after an error, the decoder
+    /// must not be used again.
+    #[inline]
+    pub fn feed<B>(
+        &mut self,
+        mut input: &mut [u8],
+        most_bytes: usize,
+        pool: &Pool,
+        mut visit: impl FnMut(Incoming<'_>) -> ControlFlow<B>,
+    ) -> Result<ControlFlow<B>, Violation> {
+        while !input.is_empty() {
+            let flow = if self.is_between_messages()
+                && let Some(incoming) = take_whole_frame(&mut input, most_bytes)?
+            {
+                visit(incoming)
+            } else {
+                let partial = self.partial.get_or_insert_with(|| Partial::new(pool));
+                partial.advance(&mut input, most_bytes, &mut visit)?
+            };
+            if flow.is_break() {
+                return Ok(flow);
+            }
+        }
+        if self.is_between_messages() {
+            self.partial = None;
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.partial.as_ref().map_or(0, |partial| partial.message.charged_bytes())
+    }
+
+    fn is_between_messages(&self) -> bool {
+        self.partial.as_ref().is_none_or(|partial| {
+            partial.frame.is_none() && partial.small.is_empty() && partial.opcode.is_none()
+        })
+    }
+}
+
+/// Takes a frame that is complete and a message by itself. Anything else is left to [`Partial`].
+#[inline]
+fn take_whole_frame<'a>(
+    input: &mut &'a mut [u8],
+    most_bytes: usize,
+) -> Result<Option<Incoming<'a>>, Violation> {
+    let Some((mut frame, header_len)) = Frame::parse(input)? else { return Ok(None) };
+    let most_here = most_bytes.min(input.len() - header_len) as u64;
+    if !frame.is_final || frame.opcode == Opcode::Continuation || frame.remaining > most_here {
+        return Ok(None);
+    }
+    *input = &mut std::mem::take(input)[header_len..];
+    let payload = frame.take_payload(input);
+    if frame.opcode == Opcode::Text && !payload.is_ascii() {
+        simdutf8::basic::from_utf8(payload).map_err(|_| Violation::NotUtf8)?;
+    }
+    incoming(frame.opcode, payload).map(Some)
+}
+
+#[inline]
+fn incoming(opcode: Opcode, payload: &[u8]) -> Result<Incoming<'_>, Violation> {
+    Ok(match opcode {
+        Opcode::Text => Incoming::Text(payload),
+        Opcode::Binary => Incoming::Binary(payload),
+        Opcode::Ping => Incoming::Ping(payload),
+        Opcode::Pong => Incoming::Pong,
+        Opcode::Close => Incoming::Close(close::parse(payload)?),
+        Opcode::Continuation => unreachable!("a message has the opcode of its first frame"),
+    })
+}
+
+impl Partial {
+    fn new(pool: &Pool) -> Box<Self> {
+        let (small, message) = (SmallVec::new(), InputBuffer::new(pool));
+        Box::new(Self { frame: None, small, opcode: None, message, checked_len: 0 })
+    }
+
+    /// Consumes input up to the end of one frame at most.
+    fn advance<B>(
+        &mut self,
+        input: &mut &mut [u8],
+        most_bytes: usize,
+        visit: &mut impl FnMut(Incoming<'_>) -> ControlFlow<B>,
+    ) -> Result<ControlFlow<B>, Violation> {
+        if self.frame.is_none() {
+            self.frame = self.take_header(input, most_bytes)?;
+        }
+        let Some(mut frame) = self.frame.take() else { return Ok(ControlFlow::Continue(())) };
+        let payload = frame.take_payload(input);
+        if frame.opcode.is_control() {
+            self.small.extend_from_slice(payload);
+        } else {
+            let to_come = if frame.is_final { frame.remaining as usize } else { most_bytes };
+            let whole_len = self.message.len() + payload.len() + to_come;
+            self.message.extend(payload, whole_len.min(most_bytes));
+            self.check_text(frame.is_final && frame.remaining == 0)?;
+        }
+
+        let mut flow = ControlFlow::Continue(());
+        if frame.remaining > 0 {
+            self.frame = Some(frame);
+        } else if frame.opcode.is_control() {
+            flow = visit(incoming(frame.opcode, &self.small)?);
+            self.small.clear();
+        } else if let Some(opcode) = self.opcode.take_if(|_| frame.is_final) {
+            flow = visit(incoming(opcode, &self.message)?);
+            self.message.clear();
+            self.checked_len = 0;
+        }
+        Ok(flow)
+    }
+
+    fn take_header(
+        &mut self,
+        input: &mut &mut [u8],
+        most_bytes: usize,
+    ) -> Result<Option<Frame>, Violation> {
+        let earlier = self.small.len();
+        self.small.extend_from_slice(&input[..input.len().min(MOST_HEADER_BYTES - earlier)]);
+        let Some((frame, header_len)) = Frame::parse(&self.small)? else {
+            *input = &mut [];
+            return Ok(None);
+        };
+        *input = &mut std::mem::take(input)[header_len - earlier..];
+        self.small.clear();
+        match (frame.opcode, self.opcode) {
+            (opcode, _) if opcode.is_control() => return Ok(Some(frame)),
+            (Opcode::Continuation, Some(_)) => {}
+            (Opcode::Continuation, None) => {
+                return Err(Violation::Framing("continuation frame has no message to continue"));
+            }
+            (_, Some(_)) => return Err(Violation::Framing("message begins inside another")),
+            (opcode, None) => self.opcode = Some(opcode),
+        }
+        if frame.remaining > (most_bytes - self.message.len()) as u64 {
+            return Err(Violation::TooBig);
+        }
+        Ok(Some(frame))
+    }
+
+    /// Checks text as it arrives, so that a bad byte is refused without waiting for the rest.
+    fn check_text(&mut self, is_complete: bool) -> Result<(), Violation> {
+        if self.opcode != Some(Opcode::Text) {
+            return Ok(());
+        }
+        self.checked_len += match simdutf8::compat::from_utf8(&self.message[self.checked_len..]) {
+            Ok(text) => text.len(),
+            Err(error) if error.error_len().is_none() && !is_complete => error.valid_up_to(),
+            Err(_) => return Err(Violation::NotUtf8),
+        };
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,102 @@
+use super::*;
+use crate::protocol::websocket::Header;
+
+const MOST_BYTES: usize = 300;
+const MASK: [u8; 4] = [0x37, 0xFA, 0x21, 0x3D];
+
+fn frame(first_byte: u8, payload: &[u8]) -> Vec<u8> {
+    let mut bytes = Header::new(Opcode::Text, payload.len()).to_vec();
+    bytes[0] = first_byte;
+    bytes[1] |= 0x80;
+    bytes.extend(MASK);
+    bytes.extend(payload.iter().zip(MASK.iter().cycle()).map(|(byte, key)| byte ^ key));
+    bytes
+}
+
+fn decode<'a>(reads: impl IntoIterator<Item = &'a [u8]>) -> (Vec<String>, Option<u16>) {
+    let pool = Pool::new(1 << 20);
+    let mut decoder = Decoder::default();
+    let mut seen = Vec::new();
+    for read in reads {
+        let fed = decoder.feed(&mut read.to_vec(), MOST_BYTES, &pool, |incoming| {
+            seen.push(format!("{incoming:?}"));
+            ControlFlow::<()>::Continue(())
+        });
+        if let Err(violation) = fed {
+            return (seen, Some(violation.code_and_reason().0));
+        }
+    }
+    assert_eq!(
+        (pool.used(), decoder.partial.is_none()),
+        (0, true),
+        "an idle decoder holds nothing"
+    );
+    (seen, None)
+}
+
+/// Checks the input whole, byte by byte, and cut in two at every place.
+fn check(input: &[u8], expected: &[Incoming<'_>], code: Option<u16>) {
+    let expected = (expected.iter().map(|incoming| format!("{incoming:?}")).collect(), code);
+    assert_eq!(decode(input.chunks(1)), expected, "byte by byte");
+    for cut in 0..=input.len() {
+        assert_eq!(decode(<[_; 2]>::from(input.split_at(cut))), expected, "cut at {cut}");
+    }
+}
+
+#[test]
+fn messages_fragments_and_control_frames_survive_every_split() {
+    let (long, text) = ([7; MOST_BYTES], "añ𝄞".as_bytes());
+    let input = [
+        frame(0x82, &long),
+        frame(0x01, &text[..2]),
+        frame(0x89, b"between"),
+        frame(0x00, b""),
+        frame(0x80, &text[2..]),
+        frame(0x81, b""),
+        frame(0x8A, &[1; 125]),
+        frame(0x88, b"\x03\xE8bye"),
+    ];
+    let expected = [
+        Incoming::Binary(&long),
+        Incoming::Ping(b"between"),
+        Incoming::Text(text),
+        Incoming::Text(b""),
+        Incoming::Pong,
+        Incoming::Close(Some(1000)),
+    ];
+    check(&input.concat(), &expected, None);
+}
+
+#[test]
+fn violations_have_their_codes_at_every_split() {
+    let huge = [&[0x82, 0xFF][..], &(1u64 << 62).to_be_bytes(), &MASK].concat();
+    for (input, code) in [
+        (vec![0x81, 0x01, b'a'], 1002),
+        (frame(0xC1, b"a"), 1002),
+        (frame(0x83, b""), 1002),
+        (frame(0x09, b""), 1002),
+        (frame(0x89, &[0; 126]), 1002),
+        (frame(0x80, b"a"), 1002),
+        ([frame(0x01, b"a"), frame(0x81, b"b")].concat(), 1002),
+        (frame(0x88, b"\x03"), 1002),
+        (frame(0x88, b"\x03\xED"), 1002),
+        (frame(0x88, b"\x03\xE8\xFF"), 1007),
+        (frame(0x81, b"\xED\xA0\x80"), 1007),
+        (frame(0x81, b"a\xC3"), 1007),
+        (frame(0x01, b"\xF4\x90"), 1007),
+        (frame(0x82, &[0; MOST_BYTES + 1]), 1009),
+        ([frame(0x02, &[0; MOST_BYTES]), frame(0x80, b"a")].concat(), 1009),
+        (huge, 1009),
+    ] {
+        check(&[frame(0x81, b"ok"), input].concat(), &[Incoming::Text(b"ok")], Some(code));
+    }
+}
+
+#[test]
+fn memory_follows_what_arrives_and_not_what_is_announced() {
+    let pool = Pool::new(1 << 30);
+    let mut input = frame(0x82, &vec![0; 1 << 20])[..114].to_vec();
+    let mut decoder = Decoder::default();
+    let fed = decoder.feed(&mut input, 1 << 20, &pool, |_| ControlFlow::Break(()));
+    assert_eq!((fed, pool.used()), (Ok(ControlFlow::Continue(())), 100));
+}

@@ -1,0 +1,11 @@
+//! The server's side of RFC 6455, without extensions.
+
+mod close;
+mod decoder;
+mod frame;
+mod handshake;
+
+pub use close::{Violation, code, write_close};
+pub use decoder::{Decoder, Incoming};
+pub use frame::{Header, Opcode};
+pub use handshake::{Handshake, is_upgrade};

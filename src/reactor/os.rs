@@ -1,0 +1,133 @@
+//! System calls outside the event loop's backends, behind safe functions.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, RawFd};
+use std::time::Duration;
+
+use socket2::{Domain, Socket, Type};
+
+/// Binds without `SO_REUSEPORT`, so that a second server on the port fails instead of silently
+/// taking half of the connections.
+pub fn listen(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    // Inherited by accepted sockets. We coalesce ourselves, so Nagle's algorithm only adds delay.
+    socket.set_tcp_nodelay(true)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    // The kernel lowers this to its own maximum.
+    socket.listen(i32::from(u16::MAX))?;
+    Ok(socket)
+}
+
+/// Raises the soft limit on descriptors to the hard one if it can, and returns the limit in force.
+pub fn raise_descriptor_limit() -> io::Result<usize> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the pointer is to a live `rlimit`.
+    if unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    let raised = libc::rlimit { rlim_cur: limit.rlim_max, ..limit };
+    // SAFETY: as above.
+    if unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raised) } == 0 {
+        limit = raised;
+    }
+    Ok(usize::try_from(limit.rlim_cur).unwrap_or(usize::MAX))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub use elsewhere::*;
+#[cfg(target_os = "linux")]
+pub use linux::*;
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use super::*;
+
+    /// A write to a closed connection is an error, not a signal, in whatever program embeds us.
+    pub const SEND_FLAGS: i32 = libc::MSG_NOSIGNAL;
+
+    fn empty_cpu_set() -> libc::cpu_set_t {
+        // SAFETY: a CPU set is an array of integers, and all zeros is the empty set.
+        unsafe { std::mem::zeroed() }
+    }
+
+    /// The CPUs that this thread may run on; none if they cannot be learnt.
+    pub fn allowed_cpus() -> Vec<usize> {
+        let mut set = empty_cpu_set();
+        // SAFETY: the size is that of the live set. On failure the set stays empty.
+        unsafe { libc::sched_getaffinity(0, size_of_val(&set), &mut set) };
+        // SAFETY: each index is below the size of the set.
+        (0..libc::CPU_SETSIZE as usize)
+            .filter(|&cpu| unsafe { libc::CPU_ISSET(cpu, &set) })
+            .collect()
+    }
+
+    /// Keeps the calling thread on one of [`allowed_cpus`].
+    pub fn pin_thread(cpu: usize) -> io::Result<()> {
+        let mut set = empty_cpu_set();
+        // SAFETY: `CPU_SET` checks its index, and the size is that of the live set.
+        let result = unsafe {
+            libc::CPU_SET(cpu, &mut set);
+            libc::sched_setaffinity(0, size_of_val(&set), &set)
+        };
+        if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    }
+
+    /// The bytes that the socket has taken and not yet put on the wire.
+    pub fn unsent_bytes(socket: &impl AsRawFd) -> u64 {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: this request writes one `int`. On failure it writes nothing.
+        unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCOUTQNSD as _, &mut bytes) };
+        bytes.max(0) as u64
+    }
+
+    /// Waits for a poller to have events, with a timeout finer than the whole milliseconds that
+    /// `epoll_wait` takes. Returns how long the poller itself should still wait.
+    pub fn wait_precisely(poller: RawFd, timeout: Duration) -> Duration {
+        let mut descriptor = libc::pollfd { fd: poller, events: libc::POLLIN, revents: 0 };
+        let timeout =
+            libc::timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos() as _ };
+        // SAFETY: both pointers are to live values, and a null signal mask is allowed. A failure
+        // only ends the wait early.
+        unsafe { libc::ppoll(&mut descriptor, 1, &timeout, std::ptr::null()) };
+        Duration::ZERO
+    }
+
+    /// Asks the allocator to give its free pages back to the kernel.
+    pub fn release_free_memory() {
+        #[cfg(target_env = "gnu")]
+        // SAFETY: it takes no pointer, and locks the allocator's own state.
+        unsafe {
+            libc::malloc_trim(0);
+        }
+    }
+}
+
+/// Other systems run without pinning, and judge a reader's progress by what its socket takes.
+#[cfg(not(target_os = "linux"))]
+mod elsewhere {
+    use super::*;
+
+    pub const SEND_FLAGS: i32 = 0;
+
+    pub fn allowed_cpus() -> Vec<usize> {
+        Vec::new()
+    }
+
+    pub fn pin_thread(_cpu: usize) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn unsent_bytes(_socket: &impl AsRawFd) -> u64 {
+        0
+    }
+
+    /// `kqueue` takes nanoseconds as it is.
+    pub fn wait_precisely(_poller: RawFd, timeout: Duration) -> Duration {
+        timeout
+    }
+
+    pub fn release_free_memory() {}
+}

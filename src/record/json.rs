@@ -1,0 +1,261 @@
+//! Checks JSON (RFC 8259) and finds where its values lie.
+//!
+//! Only the grammar is checked here. That the input is UTF-8 is the caller's business, since a door
+//! has usually checked it already.
+
+use std::fmt;
+
+use super::json_string::plain_prefix_len;
+
+/// How deep arrays and objects may nest. The scanner keeps one bit for each level.
+pub const MOST_NESTING: u32 = u128::BITS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SyntaxError {
+    pub offset: usize,
+    pub problem: Problem,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Problem {
+    Expected(&'static str),
+    ControlCharacter,
+    TooDeep,
+}
+
+impl fmt::Display for SyntaxError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.problem {
+            Problem::Expected(what) => write!(f, "expected {what}")?,
+            Problem::ControlCharacter => f.write_str("unescaped control character in a string")?,
+            Problem::TooDeep => write!(f, "nested deeper than {MOST_NESTING} levels")?,
+        }
+        write!(f, " at byte {}", self.offset)
+    }
+}
+
+/// Checks that `text` is one value, and returns that without the white space around it.
+pub fn validate(text: &[u8]) -> Result<&[u8], SyntaxError> {
+    let mut scanner = Scanner { text, at: 0 };
+    let value = scanner.value()?;
+    scanner.end()?;
+    Ok(value)
+}
+
+/// A member of an object, as it was written. The key has its quotes and escapes.
+pub struct Member<'a> {
+    pub key: &'a [u8],
+    pub value: &'a [u8],
+}
+
+/// Checks that `text` is one object, and shows `visit` each member once that has been checked.
+pub fn for_each_member<'a>(
+    text: &'a [u8],
+    mut visit: impl FnMut(Member<'a>),
+) -> Result<(), SyntaxError> {
+    let mut scanner = Scanner { text, at: 0 };
+    scanner.expect(b'{', "an object")?;
+    if !scanner.accept(b'}') {
+        loop {
+            let key = scanner.key()?;
+            visit(Member { key, value: scanner.value()? });
+            if !scanner.accept(b',') {
+                scanner.expect(b'}', "',' or '}'")?;
+                break;
+            }
+        }
+    }
+    scanner.end()
+}
+
+struct Scanner<'a> {
+    text: &'a [u8],
+    at: usize,
+}
+
+impl<'a> Scanner<'a> {
+    /// Passes over one value. It does not recurse, so no input can exhaust the stack.
+    fn value(&mut self) -> Result<&'a [u8], SyntaxError> {
+        self.skip_space();
+        let start = self.at;
+        // One bit for each open container, the innermost lowest, set if it is an object.
+        let (mut objects, mut depth) = (0u128, 0);
+        loop {
+            self.skip_space();
+            if let Some(opener @ (b'{' | b'[')) = self.peek() {
+                if depth == MOST_NESTING {
+                    return Err(self.error(Problem::TooDeep));
+                }
+                self.at += 1;
+                let is_object = opener == b'{';
+                if !self.accept(if is_object { b'}' } else { b']' }) {
+                    objects = objects << 1 | u128::from(is_object);
+                    depth += 1;
+                    if is_object {
+                        self.key()?;
+                    }
+                    continue;
+                }
+            } else {
+                self.scalar()?;
+            }
+            while depth > 0 && !self.accept(b',') {
+                match objects & 1 {
+                    1 => self.expect(b'}', "',' or '}'")?,
+                    _ => self.expect(b']', "',' or ']'")?,
+                }
+                objects >>= 1;
+                depth -= 1;
+            }
+            if depth == 0 {
+                return Ok(&self.text[start..self.at]);
+            }
+            if objects & 1 == 1 {
+                self.key()?;
+            }
+        }
+    }
+
+    fn scalar(&mut self) -> Result<(), SyntaxError> {
+        let word: &[u8] = match self.peek() {
+            Some(b'"') => return self.string(),
+            Some(b'-' | b'0'..=b'9') => return self.number(),
+            Some(b't') => b"true",
+            Some(b'f') => b"false",
+            _ => b"null",
+        };
+        if !self.text[self.at..].starts_with(word) {
+            return Err(self.error(Problem::Expected("a value")));
+        }
+        self.at += word.len();
+        Ok(())
+    }
+
+    /// Passes over a key and its colon.
+    fn key(&mut self) -> Result<&'a [u8], SyntaxError> {
+        self.skip_space();
+        let start = self.at;
+        if self.peek() != Some(b'"') {
+            return Err(self.error(Problem::Expected("a key in double quotes")));
+        }
+        self.string()?;
+        let key = &self.text[start..self.at];
+        self.expect(b':', "':'")?;
+        Ok(key)
+    }
+
+    fn string(&mut self) -> Result<(), SyntaxError> {
+        self.at += 1;
+        loop {
+            self.at += plain_prefix_len(&self.text[self.at..]);
+            self.at += match self.text[self.at..] {
+                [b'"', ..] => break,
+                [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
+                [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => {
+                    6
+                }
+                [b'\\', ..] => return Err(self.error(Problem::Expected("a valid escape"))),
+                [_, ..] => return Err(self.error(Problem::ControlCharacter)),
+                [] => return Err(self.error(Problem::Expected("a closing quote"))),
+            };
+        }
+        self.at += 1;
+        Ok(())
+    }
+
+    fn number(&mut self) -> Result<(), SyntaxError> {
+        self.skip_one_of(b"-");
+        if !self.skip_one_of(b"0") {
+            self.digits()?;
+        }
+        if self.skip_one_of(b".") {
+            self.digits()?;
+        }
+        if self.skip_one_of(b"eE") {
+            self.skip_one_of(b"+-");
+            self.digits()?;
+        }
+        Ok(())
+    }
+
+    fn digits(&mut self) -> Result<(), SyntaxError> {
+        let count = self.text[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        self.at += count;
+        if count == 0 { Err(self.error(Problem::Expected("a digit"))) } else { Ok(()) }
+    }
+
+    fn end(&mut self) -> Result<(), SyntaxError> {
+        self.skip_space();
+        match self.peek() {
+            None => Ok(()),
+            Some(_) => Err(self.error(Problem::Expected("nothing more after the value"))),
+        }
+    }
+
+    fn expect(&mut self, token: u8, what: &'static str) -> Result<(), SyntaxError> {
+        if self.accept(token) { Ok(()) } else { Err(self.error(Problem::Expected(what))) }
+    }
+
+    fn accept(&mut self, token: u8) -> bool {
+        self.skip_space();
+        self.skip_one_of(&[token])
+    }
+
+    fn skip_space(&mut self) {
+        while self.skip_one_of(b" \t\r\n") {}
+    }
+
+    #[inline]
+    fn skip_one_of<const N: usize>(&mut self, choices: &[u8; N]) -> bool {
+        let found = self.peek().is_some_and(|byte| choices.contains(&byte));
+        self.at += usize::from(found);
+        found
+    }
+
+    fn peek(&self) -> Option<u8> {
+        self.text.get(self.at).copied()
+    }
+
+    fn error(&self, problem: Problem) -> SyntaxError {
+        SyntaxError { offset: self.at, problem }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nesting_stops_at_the_limit() {
+        let nested = |depth| format!("{}1{}", r#"[{"a":"#.repeat(depth), "}]".repeat(depth));
+        assert!(validate(nested(64).as_bytes()).is_ok());
+        let too_deep = format!("[{}]", nested(64));
+        assert_eq!(validate(too_deep.as_bytes()).unwrap_err().problem, Problem::TooDeep);
+    }
+
+    #[test]
+    fn members_are_shown_as_written() {
+        let mut seen = Vec::new();
+        let text = br#" { "a" : [1, {"b":2}] , "\u0062":1.0e+2 } "#;
+        for_each_member(text, |member| seen.push([member.key, member.value].concat())).unwrap();
+        assert_eq!(seen, [&br#""a"[1, {"b":2}]"#[..], br#""\u0062"1.0e+2"#]);
+    }
+
+    #[test]
+    fn agrees_with_serde_json_on_random_token_sequences() {
+        let tokens = [
+            "{", "}", "[", "]", ",", ":", " ", "\"a\"", "\"a\":", "\"", "\\", "\\n", "\n", "0",
+            "1", "-", ".", "e", "true", "nul", "null", "é",
+        ];
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut accepted = 0;
+        for _ in 0..200_000 {
+            let text: String =
+                (0..random.u8(..7)).map(|_| random.choice(tokens).unwrap()).collect();
+            let expected = serde_json::from_str::<&serde_json::value::RawValue>(&text).is_ok();
+            assert_eq!(validate(text.as_bytes()).is_ok(), expected, "{text:?}");
+            accepted += usize::from(expected);
+        }
+        assert!(accepted > 1000);
+    }
+}

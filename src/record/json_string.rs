@@ -1,0 +1,130 @@
+//! Converts between text and JSON string literals.
+
+/// How many bytes come before the first quote, backslash or control character.
+#[inline]
+pub(super) fn plain_prefix_len(text: &[u8]) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    // Sets the top bit of the lowest byte that is below `bound`. Higher bytes may be set wrongly,
+    // which does not matter, since only the first is used.
+    let below = |word: u64, bound: u64| word.wrapping_sub(ONES * bound) & !word & (ONES * 0x80);
+    let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
+
+    let (words, tail) = text.as_chunks::<8>();
+    for (index, word) in words.iter().enumerate() {
+        let word = u64::from_le_bytes(*word);
+        let special = below(word, 0x20) | equal(word, b'"') | equal(word, b'\\');
+        if special != 0 {
+            return index * 8 + special.trailing_zeros() as usize / 8;
+        }
+    }
+    let is_plain = |byte: &&u8| !matches!(byte, ..0x20 | b'"' | b'\\');
+    words.len() * 8 + tail.iter().take_while(is_plain).count()
+}
+
+/// Appends UTF-8 `text` as a literal, with its quotes.
+pub fn write_quoted(mut text: &[u8], out: &mut Vec<u8>) {
+    out.push(b'"');
+    loop {
+        let (plain, rest) = text.split_at(plain_prefix_len(text));
+        out.extend_from_slice(plain);
+        let Some((&special, rest)) = rest.split_first() else { break };
+        match special {
+            b'"' | b'\\' => out.extend_from_slice(&[b'\\', special]),
+            b'\n' => out.extend_from_slice(b"\\n"),
+            b'\r' => out.extend_from_slice(b"\\r"),
+            b'\t' => out.extend_from_slice(b"\\t"),
+            _ => {
+                let digits = [b'0' + (special >> 4), b"0123456789abcdef"[special as usize & 15]];
+                out.extend_from_slice(b"\\u00");
+                out.extend_from_slice(&digits);
+            }
+        }
+        text = rest;
+    }
+    out.push(b'"');
+}
+
+/// What a literal says.
+pub struct Content<'a> {
+    pub text: &'a [u8],
+    /// Half a surrogate pair is valid JSON but no character, and has become U+FFFD.
+    pub had_lone_surrogate: bool,
+}
+
+/// Reads a literal that has been validated. `scratch` is used only if it has escapes.
+pub fn content<'a>(literal: &'a [u8], scratch: &'a mut Vec<u8>) -> Content<'a> {
+    let mut rest = &literal[1..literal.len() - 1];
+    if plain_prefix_len(rest) == rest.len() {
+        return Content { text: rest, had_lone_surrogate: false };
+    }
+    scratch.clear();
+    let mut had_lone_surrogate = false;
+    while let Some(backslash) = memchr::memchr(b'\\', rest) {
+        scratch.extend_from_slice(&rest[..backslash]);
+        let (character, len) = unescape(&rest[backslash..]);
+        had_lone_surrogate |= character.is_none();
+        let character = character.unwrap_or(char::REPLACEMENT_CHARACTER);
+        scratch.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+        rest = &rest[backslash + len..];
+    }
+    scratch.extend_from_slice(rest);
+    Content { text: scratch, had_lone_surrogate }
+}
+
+/// The character that `text` starts with an escape for, and the length of that escape.
+fn unescape(text: &[u8]) -> (Option<char>, usize) {
+    let character = match text[1] {
+        b'u' => {
+            let units = text.chunks_exact(6).take(2).map_while(code_unit);
+            let character = char::decode_utf16(units).next().and_then(Result::ok);
+            return (character, 6 * character.map_or(1, char::len_utf16));
+        }
+        b'b' => '\u{8}',
+        b'f' => '\u{c}',
+        b'n' => '\n',
+        b'r' => '\r',
+        b't' => '\t',
+        itself => char::from(itself),
+    };
+    (Some(character), 2)
+}
+
+fn code_unit(escape: &[u8]) -> Option<u16> {
+    u16::from_str_radix(str::from_utf8(escape.strip_prefix(b"\\u")?).ok()?, 16).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quoting_round_trips_and_agrees_with_serde_json() {
+        let alphabet =
+            ['a', ' ', '!', '#', ']', '"', '\\', '\0', '\u{1f}', '\n', '\u{8}', 'é', '𝄞'];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let text: String =
+                (0..random.u8(..30)).map(|_| random.choice(alphabet).unwrap()).collect();
+            let mut ours = Vec::new();
+            write_quoted(text.as_bytes(), &mut ours);
+            assert_eq!(serde_json::from_slice::<String>(&ours).unwrap(), text);
+            let theirs = serde_json::to_vec(&text).unwrap();
+            assert_eq!(content(&theirs, &mut Vec::new()).text, text.as_bytes());
+        }
+    }
+
+    #[test]
+    fn surrogates_pair_up_or_are_replaced() {
+        for (literal, text) in [
+            (r#""\ud834\udd1e""#, "𝄞"),
+            (r#""\ud834""#, "\u{fffd}"),
+            (r#""\ud834\u0041 and more""#, "\u{fffd}A and more"),
+            (r#""\udd1e\ud834\udd1e""#, "\u{fffd}𝄞"),
+        ] {
+            let mut scratch = Vec::new();
+            let read = content(literal.as_bytes(), &mut scratch);
+            assert_eq!(read.text, text.as_bytes());
+            assert_eq!(read.had_lone_surrogate, text.contains('\u{fffd}'));
+        }
+    }
+}

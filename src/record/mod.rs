@@ -1,0 +1,6 @@
+//! Reads structured payloads where they lie, without building values from them.
+//!
+//! Nothing here knows about topics, messages or any door.
+
+pub mod json;
+pub mod json_string;

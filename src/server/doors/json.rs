@@ -1,0 +1,43 @@
+//! Carries out the commands of the JSON protocol.
+
+use super::Intake;
+use super::websocket::Client;
+use crate::message::Kind;
+use crate::protocol::json::{self, Action, Command, Rejection};
+
+/// Handles one WebSocket message. Whatever it holds, the connection stays open.
+#[inline]
+pub fn handle(kind: Kind, text: &[u8], client: &mut Client, intake: &mut Intake<'_>) {
+    let mut scratch = std::mem::take(&mut intake.scratches.parsing);
+    let Command { id, action } = match kind {
+        Kind::Binary if simdutf8::basic::from_utf8(text).is_err() => {
+            Command { id: None, action: Err(Rejection::bad_request("malformed JSON: not UTF-8")) }
+        }
+        _ => Command::parse(text, &mut scratch),
+    };
+    match (action.and_then(|action| carry_out(action, client, intake)), id) {
+        (Ok(()), None) => {}
+        (Ok(()), Some(id)) => {
+            intake.reply_json(client.format, |out| json::write_acknowledgement(id, out));
+        }
+        (Err(Rejection { code, message }), id) => {
+            intake.reply_json(client.format, |out| json::write_error(id, code, &message, out));
+        }
+    }
+    intake.scratches.parsing = scratch;
+}
+
+#[inline]
+fn carry_out(
+    action: Action<'_>,
+    client: &mut Client,
+    intake: &mut Intake<'_>,
+) -> Result<(), Rejection> {
+    match action {
+        Action::Publish { topic, body } => client.publish(topic, Kind::Json, body, intake)?,
+        Action::Subscribe(pattern) => _ = intake.subscribe(pattern)?,
+        Action::Unsubscribe(pattern) => intake.unsubscribe(&pattern),
+        Action::Ping => {}
+    }
+    Ok(())
+}

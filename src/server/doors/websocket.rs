@@ -1,0 +1,92 @@
+//! An open WebSocket: a member of a room, or a client of the JSON protocol.
+
+use std::ops::ControlFlow;
+
+use super::{Intake, json};
+use crate::message::{Kind, Message};
+use crate::protocol::Format;
+use crate::protocol::json::Rejection;
+use crate::protocol::websocket::{self, Decoder, Header, Incoming, Opcode};
+use crate::server::close_reason::CloseReason;
+use crate::server::rate::Rate;
+use crate::topic::Pattern;
+
+pub struct WebSocketDoor {
+    decoder: Decoder,
+    client: Client,
+    room: Option<Pattern>,
+}
+
+pub struct Client {
+    /// Empty if it has none.
+    name: Box<str>,
+    rate: Rate,
+    pub format: Format,
+}
+
+impl Client {
+    pub fn new(name: &str, format: Format) -> Self {
+        Self { name: name.into(), rate: Rate::default(), format }
+    }
+
+    #[inline]
+    pub fn publish(
+        &mut self,
+        topic: &[u8],
+        kind: Kind,
+        payload: &[u8],
+        intake: &mut Intake<'_>,
+    ) -> Result<(), Rejection> {
+        intake.publish(Message { topic, from: self.name.as_bytes(), kind, payload }, &mut self.rate)
+    }
+}
+
+impl WebSocketDoor {
+    pub fn new(client: Client, room: Option<Pattern>) -> Self {
+        Self { decoder: Decoder::default(), client, room }
+    }
+
+    pub fn receive(
+        &mut self,
+        input: &mut [u8],
+        intake: &mut Intake<'_>,
+    ) -> Result<(), CloseReason> {
+        let node = intake.node;
+        let flow = self.decoder.feed(input, node.config.max_message, &node.pool, |incoming| {
+            let (kind, payload) = match incoming {
+                Incoming::Text(text) => (Kind::Text, text),
+                Incoming::Binary(bytes) => (Kind::Binary, bytes),
+                Incoming::Ping(payload) => {
+                    intake.reply(&[&Header::new(Opcode::Pong, payload.len()), payload]);
+                    return ControlFlow::Continue(());
+                }
+                Incoming::Pong => return ControlFlow::Continue(()),
+                Incoming::Close(code) => return ControlFlow::Break(CloseReason::Requested(code)),
+            };
+            let Some(room) = &self.room else {
+                json::handle(kind, payload, &mut self.client, intake);
+                return ControlFlow::Continue(());
+            };
+            match self.client.publish(room.as_bytes(), kind, payload, intake) {
+                Ok(()) => ControlFlow::Continue(()),
+                // A room has no way to report an error, and a message is never dropped in silence.
+                Err(_) => ControlFlow::Break(CloseReason::RateLimited),
+            }
+        });
+        flow.map_err(CloseReason::Violation)?.break_value().map_or(Ok(()), Err)
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.decoder.held_bytes()
+    }
+}
+
+pub fn ping(intake: &mut Intake<'_>) {
+    intake.reply(&[&Header::new(Opcode::Ping, 0)]);
+}
+
+pub fn write_farewell(reason: &CloseReason, out: &mut Vec<u8>) {
+    if let Some((code, text)) = reason.close_frame() {
+        websocket::write_close(code, text, out);
+    }
+}

@@ -1,0 +1,35 @@
+use std::io;
+use std::net::SocketAddr;
+
+/// Why a server could not start, or did not end well.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting is invalid. The text names it by its flag, and says what would be right.
+    #[error("{0}")]
+    Config(String),
+    /// The address could not be listened on.
+    #[error("cannot listen on {address}: {source}; {}", listen_remedy(source))]
+    Listen {
+        /// The address that was asked for.
+        address: SocketAddr,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// The system refused something that a core needs.
+    #[error("cannot run a core: {0}")]
+    Io(#[from] io::Error),
+    /// A core panicked, and the others were stopped. This is a bug.
+    #[error("a core panicked")]
+    Panicked,
+}
+
+fn listen_remedy(error: &io::Error) -> &'static str {
+    match error.kind() {
+        io::ErrorKind::AddrInUse => {
+            "with the address in use, stop the other server or change --listen"
+        }
+        io::ErrorKind::PermissionDenied => "give --listen a port above 1023",
+        _ => "give --listen an address of this machine",
+    }
+}

@@ -1,0 +1,69 @@
+//! The first core accepts every connection, and gives each to the core that has the fewest.
+
+use std::fmt::Display;
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use socket2::Socket;
+
+use crate::reactor::{Io, Wait};
+use crate::server::Core;
+use crate::server::node::Arrival;
+use crate::server::rate::Rate;
+
+/// How long accepting rests after it has failed. Meanwhile connections wait in the kernel.
+const REST: Duration = Duration::from_millis(100);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Accepting {
+    resume_at: Option<Instant>,
+    warnings: Rate,
+}
+
+impl Core {
+    pub(in crate::server) fn assign(&mut self, io: &mut Io, socket: Socket) {
+        let arrival = Arrival { socket, is_admitted: self.node.admit() };
+        if !arrival.is_admitted {
+            let cause = "--max-connections is reached; raise it, and the limit on descriptors";
+            self.warn_of_refusals(io.now(), &cause);
+        }
+        let peers = self.node.cores.iter().enumerate();
+        let emptiest = peers.min_by_key(|(_, peer)| peer.sockets.load(Relaxed));
+        let (index, peer) = emptiest.expect("a node has a core");
+        peer.sockets.fetch_add(1, Relaxed);
+        if index == self.index {
+            return self.open(io, arrival);
+        }
+        peer.arrivals.lock().expect("no core has panicked").push(arrival);
+        peer.notify();
+    }
+
+    pub(in crate::server) fn rest_from_accepting(&mut self, io: &mut Io, error: &io::Error) {
+        io.backend.set_accepting(false);
+        self.accepting.resume_at = Some(io.now() + REST);
+        self.warn_of_refusals(io.now(), error);
+    }
+
+    pub(in crate::server) fn warn_of_refusals(&mut self, now: Instant, cause: &dyn Display) {
+        if self.accepting.warnings.allows(1, WARNING_INTERVAL, now) {
+            tracing::warn!(%cause, "cannot take more connections");
+        }
+    }
+}
+
+pub fn prepare(core: &mut Core, now: Instant, wait: &mut Wait) {
+    wait.until(core.accepting.resume_at, now);
+}
+
+pub fn check(core: &mut Core, io: &mut Io) {
+    if core.accepting.resume_at.take_if(|at| *at <= io.now()).is_some() {
+        io.backend.set_accepting(!core.node.is_stopping());
+    }
+    if core.routing.was_notified {
+        let arrivals =
+            std::mem::take(&mut *core.peer().arrivals.lock().expect("no core has panicked"));
+        arrivals.into_iter().for_each(|arrival| core.open(io, arrival));
+    }
+}

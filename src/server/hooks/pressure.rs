@@ -1,0 +1,107 @@
+//! Keeps memory bounded: closes the largest holders when it is short, and makes publishers wait
+//! when that is not enough or a core is behind.
+
+use std::cmp::Reverse;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use crate::reactor::{Io, Token, Wait};
+use crate::server::Core;
+use crate::server::close_reason::CloseReason;
+use crate::server::connection::Connection;
+use crate::server::node::Peer;
+
+/// Congestion ends on other cores, which do not know who is waiting, so those who are look again.
+const RECHECK_INTERVAL: Duration = Duration::from_micros(500);
+
+#[derive(Default)]
+pub struct Pressure {
+    /// Nothing is being read from anyone.
+    pub is_swamped: bool,
+    paused: Vec<Token>,
+}
+
+pub fn prepare(core: &mut Core, _now: Instant, wait: &mut Wait) {
+    core.pressure.is_swamped = core.node.is_swamped();
+    wait.receive &= !core.pressure.is_swamped;
+    if core.pressure.is_swamped || !core.pressure.paused.is_empty() {
+        wait.at_most(RECHECK_INTERVAL);
+    }
+}
+
+pub fn check(core: &mut Core, io: &mut Io) {
+    let largest_backlog_bytes = core.fanout.outboxes.take_largest_held_bytes();
+    core.note_holder(largest_backlog_bytes);
+    if core.node.pool.is_short() {
+        core.release_spare_memory();
+    }
+    if core.node.pool.must_shed() {
+        core.shed(io);
+    }
+    if !core.pressure.paused.is_empty() && !core.node.is_congested() {
+        while let Some(token) = core.pressure.paused.pop() {
+            core.set_paused(io, token, false);
+        }
+    }
+}
+
+impl Core {
+    pub(in crate::server) fn pause(&mut self, io: &mut Io, token: Token) {
+        self.set_paused(io, token, true);
+        self.pressure.paused.push(token);
+        self.peer().counters.pauses.fetch_add(1, Relaxed);
+    }
+
+    /// Tells the other cores that a connection here holds this much.
+    pub(in crate::server) fn note_holder(&self, held_bytes: usize) {
+        let largest = &self.peer().largest_holder_bytes;
+        if held_bytes > largest.load(Relaxed) {
+            largest.store(held_bytes, Relaxed);
+        }
+    }
+
+    /// Closes this core's holders, largest first, for as long as no other core has a much larger.
+    fn shed(&mut self, io: &mut Io) {
+        let mut holders: Vec<(usize, Token)> = (self.connections.iter())
+            .map(|(key, _)| (self.held_bytes(key as Token), key as Token))
+            .filter(|&(held_bytes, _)| held_bytes > 0)
+            .collect();
+        holders.sort_unstable_by_key(|&holder| Reverse(holder));
+
+        let (mut next_bytes, mut closing_bytes) = (0, 0);
+        for (held_bytes, token) in holders {
+            if !self.node.pool.must_shed() || self.rival(held_bytes).is_some() {
+                next_bytes = held_bytes;
+                break;
+            }
+            self.evict(io, token);
+            closing_bytes = self.held_bytes(token).max(closing_bytes);
+        }
+        let largest_bytes = next_bytes.max(closing_bytes);
+        self.peer().largest_holder_bytes.store(largest_bytes, Relaxed);
+        if self.node.pool.must_shed() {
+            self.rival(next_bytes).unwrap_or(self.peer()).notify();
+        }
+    }
+
+    fn evict(&mut self, io: &mut Io, token: Token) {
+        let backlog_bytes = self.fanout.outboxes.held_bytes(token);
+        match &self.connections[token as usize] {
+            open @ Connection::Open(_) if open.input_bytes() > backlog_bytes => {
+                self.close(io, token, CloseReason::Overloaded);
+            }
+            Connection::Open(_) => self.close(io, token, CloseReason::SlowConsumer),
+            _ => self.abort(io, token),
+        }
+    }
+
+    /// Another core that may have a holder of more than twice this size.
+    fn rival(&self, held_bytes: usize) -> Option<&Peer> {
+        let mut others = self.node.cores.iter().filter(|&peer| !std::ptr::eq(peer, self.peer()));
+        others.find(|peer| peer.largest_holder_bytes.load(Relaxed) > 2 * held_bytes)
+    }
+
+    fn held_bytes(&self, token: Token) -> usize {
+        self.connections[token as usize].input_bytes() + self.fanout.outboxes.held_bytes(token)
+    }
+}

@@ -1,0 +1,133 @@
+//! What all the cores of a server share.
+
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::task::Waker;
+
+use socket2::Socket;
+
+use super::stats::Counters;
+use super::{Config, Stats};
+use crate::buffer::{Account, Pool};
+use crate::message::Sequencer;
+
+/// A larger batch would save few writes, and leave the CPU's cache.
+const LARGEST_BATCH_BYTES: usize = 8 << 20;
+const SMALLEST_BATCH_BYTES: usize = 32 << 10;
+
+pub struct Node {
+    pub(super) config: Config,
+    pub(super) pool: Pool,
+    pub(super) sequencer: Sequencer,
+    pub(super) cores: Box<[Peer]>,
+    /// The cap on one batch, and on one core's queue of bundles.
+    pub(super) batch_bytes: usize,
+    /// Connections that count towards `max_connections`.
+    admitted: AtomicUsize,
+    is_stopping: AtomicBool,
+}
+
+/// What other threads see of a core. It has cache lines of its own.
+#[derive(Default)]
+#[repr(align(128))]
+pub(super) struct Peer {
+    /// Accepted connections that it has yet to take up.
+    pub arrivals: Mutex<Vec<Arrival>>,
+    pub sockets: AtomicUsize,
+    /// No less than what its largest stalled connection holds.
+    pub largest_holder_bytes: AtomicUsize,
+    pub counters: Counters,
+    pub waker: OnceLock<Waker>,
+    is_notified: AtomicBool,
+}
+
+pub(super) struct Arrival {
+    pub socket: Socket,
+    pub is_admitted: bool,
+}
+
+impl Node {
+    /// `config` has been validated.
+    pub fn new(config: Config, cores: usize) -> Arc<Self> {
+        // A core has two batches and a queue, and each can reserve a few times its size. This keeps
+        // all that well below the point at which the pool is short. A batch must also fit in a
+        // backlog, or a healthy reader could be closed for a single flush.
+        let batch_bytes = (config.memory_limit / cores / 32)
+            .min(config.max_backlog / 4)
+            .clamp(SMALLEST_BATCH_BYTES, LARGEST_BATCH_BYTES);
+        Arc::new(Self {
+            pool: Pool::new(config.memory_limit),
+            sequencer: Sequencer::new(cores),
+            cores: (0..cores).map(|_| Peer::default()).collect(),
+            batch_bytes,
+            admitted: AtomicUsize::new(0),
+            is_stopping: AtomicBool::new(false),
+            config,
+        })
+    }
+
+    pub fn stop(&self) {
+        self.is_stopping.store(true, SeqCst);
+        self.cores.iter().for_each(Peer::notify);
+    }
+
+    pub fn stats(&self) -> Stats {
+        let mut stats = Stats {
+            sockets: self.cores.iter().map(|core| core.sockets.load(Relaxed)).collect(),
+            has_subscriptions: self.sequencer.has_subscriptions(),
+            pool_bytes: self.pool.used(),
+            held_bytes: self.pool.used_by(Account::Held),
+            ..Stats::default()
+        };
+        self.cores.iter().for_each(|core| stats.add(&core.counters));
+        stats
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.is_stopping.load(SeqCst)
+    }
+
+    /// Counts a connection in, unless the node is full.
+    pub(super) fn admit(&self) -> bool {
+        let most = self.config.max_connections.unwrap_or(usize::MAX);
+        let count_in = |admitted| (admitted < most).then_some(admitted + 1);
+        self.admitted.fetch_update(Relaxed, Relaxed, count_in).is_ok()
+    }
+
+    pub(super) fn release(&self) {
+        self.admitted.fetch_sub(1, Relaxed);
+    }
+
+    /// Whether publishers have to wait, because a core is behind or memory is nearly gone.
+    pub(super) fn is_congested(&self) -> bool {
+        self.sequencer.longest_queue_bytes() > self.batch_bytes || self.pool.must_pause()
+    }
+
+    /// Whether everyone has to. A connection is paused only once it has shown itself a publisher,
+    /// so this is what bounds a crowd of them that all begin at once.
+    pub(super) fn is_swamped(&self) -> bool {
+        let most_bytes = 4 * (self.batch_bytes + self.config.max_message);
+        self.sequencer.longest_queue_bytes() > most_bytes || self.pool.is_exhausted()
+    }
+}
+
+impl Peer {
+    /// Makes the core take a turn. It costs a system call only if the core has not been told yet.
+    pub fn notify(&self) {
+        if !self.is_notified.swap(true, AcqRel)
+            && let Some(waker) = self.waker.get()
+        {
+            waker.wake_by_ref();
+        }
+    }
+
+    pub fn is_notified(&self) -> bool {
+        self.is_notified.load(Relaxed)
+    }
+
+    /// The core calls this *before* it looks for what it was notified of, so that nothing is missed.
+    pub fn take_notification(&self) -> bool {
+        self.is_notified.swap(false, AcqRel)
+    }
+}

@@ -1,0 +1,39 @@
+//! What a node has done, counted by each core for itself and added up on demand.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::close_reason::CloseReason;
+
+/// One core's counters.
+#[derive(Default)]
+pub struct Counters {
+    pub writes: AtomicU64,
+    pub pauses: AtomicU64,
+    pub closes: [AtomicU64; CloseReason::NAMES.len()],
+}
+
+/// A reading of a node's counters and gauges.
+#[derive(Clone, Debug, Default)]
+pub struct Stats {
+    /// For each core, its open sockets, closing ones included.
+    pub sockets: Vec<usize>,
+    pub has_subscriptions: bool,
+    pub pool_bytes: usize,
+    /// The part of `pool_bytes` that is backlogs and unfinished input.
+    pub held_bytes: usize,
+    pub writes: u64,
+    /// How often a publisher had to wait.
+    pub pauses: u64,
+    pub closes: BTreeMap<&'static str, u64>,
+}
+
+impl Stats {
+    pub(super) fn add(&mut self, counters: &Counters) {
+        self.writes += counters.writes.load(Relaxed);
+        self.pauses += counters.pauses.load(Relaxed);
+        for (name, count) in CloseReason::NAMES.into_iter().zip(&counters.closes) {
+            *self.closes.entry(name).or_default() += count.load(Relaxed);
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Starts a thread for each core, and ends them.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::{fmt, io};
+
+use socket2::Socket;
+
+use super::{Backend, Config, Core, Error, Node, Stats};
+use crate::reactor::{EventLoop, MioBackend, os};
+
+/// Descriptors that are not for connections: files, listeners, and sockets that are being refused.
+const SPARE_DESCRIPTORS: usize = 16;
+const DESCRIPTORS_PER_CORE: usize = 2;
+
+/// A running server. Dropping it stops it, as [`stop`](Self::stop) does.
+///
+/// It logs through [`tracing`], and leaves signals to the program that embeds it.
+pub struct Server {
+    node: Arc<Node>,
+    address: SocketAddr,
+    threads: Vec<JoinHandle<io::Result<()>>>,
+}
+
+/// Stops a [`Server`] from another thread.
+#[derive(Clone)]
+pub struct StopHandle(Arc<Node>);
+
+impl Server {
+    /// Starts the cores, and returns once connections are being accepted.
+    ///
+    /// It raises the process's soft limit on descriptors to the hard limit.
+    pub fn start(mut config: Config) -> Result<Server, Error> {
+        config.validate()?;
+        if config.backend == Backend::IoUring {
+            let message = "--backend io-uring is not part of this build; use --backend mio";
+            return Err(Error::Config(message.into()));
+        }
+        let cores = config.cores.unwrap_or(thread::available_parallelism().map_or(1, usize::from));
+        let spare = SPARE_DESCRIPTORS + DESCRIPTORS_PER_CORE * cores;
+        let affordable = os::raise_descriptor_limit()?.saturating_sub(spare).max(1);
+        let max_connections = *config.max_connections.get_or_insert(affordable);
+        let cpus = if config.no_pin { Vec::new() } else { os::allowed_cpus() };
+
+        let failed = |source| Error::Listen { address: config.listen, source };
+        let listener = os::listen(config.listen).map_err(failed)?;
+        let address = listener.local_addr()?.as_socket().expect("it was bound to an IP address");
+
+        let mut server = Server { node: Node::new(config, cores), address, threads: Vec::new() };
+        let mut listener = Some(listener);
+        // The first core goes last, so that the others are there for the connections it accepts.
+        for index in (0..cores).rev() {
+            let cpu = cpus.iter().copied().cycle().nth(index);
+            server.spawn_core(index, cpu, listener.take_if(|_| index == 0))?;
+        }
+        tracing::info!(%address, cores, max_connections, "listening");
+        Ok(server)
+    }
+
+    /// The address that it listens on, with the port that was picked if that was 0.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// A handle that stops it, for use while another thread is in [`wait`](Self::wait).
+    pub fn stop_handle(&self) -> StopHandle {
+        StopHandle(self.node.clone())
+    }
+
+    /// Closes every connection with code 1012, and returns once the cores have ended.
+    pub fn stop(self) -> Result<(), Error> {
+        self.node.stop();
+        self.wait()
+    }
+
+    /// Blocks until a [`StopHandle`] has stopped it, or a core has failed.
+    pub fn wait(mut self) -> Result<(), Error> {
+        self.join()
+    }
+
+    #[doc(hidden)]
+    pub fn stats(&self) -> Stats {
+        self.node.stats()
+    }
+
+    fn spawn_core(
+        &mut self,
+        index: usize,
+        cpu: Option<usize>,
+        listener: Option<Socket>,
+    ) -> Result<(), Error> {
+        let (ready, readiness) = mpsc::channel::<()>();
+        let stopper = StopOnDrop(self.node.clone());
+        let thread = thread::Builder::new().name(format!("fanfare-{index}")).spawn(move || {
+            let mut event_loop = set_up_core(&stopper.0, index, cpu, listener)?;
+            _ = ready.send(());
+            while !event_loop.service.has_stopped(event_loop.io.now()) {
+                event_loop.turn()?;
+            }
+            drop(stopper);
+            Ok(())
+        })?;
+        self.threads.push(thread);
+        readiness.recv().or_else(|_| self.join())
+    }
+
+    /// Waits for every thread, and returns the first failure.
+    fn join(&mut self) -> Result<(), Error> {
+        let outcomes =
+            self.threads.drain(..).map(|thread| Ok(thread.join().or(Err(Error::Panicked))??));
+        outcomes.fold(Ok(()), Result::and)
+    }
+}
+
+fn set_up_core(
+    node: &Arc<Node>,
+    index: usize,
+    cpu: Option<usize>,
+    listener: Option<Socket>,
+) -> io::Result<EventLoop<Core>> {
+    if let Some(cpu) = cpu
+        && let Err(error) = os::pin_thread(cpu)
+    {
+        tracing::warn!(core = index, cpu, %error, "cannot pin a core, so it runs unpinned");
+    }
+    let mut event_loop = Core::start(node, index, Box::new(MioBackend::new()?));
+    if let Some(listener) = listener {
+        event_loop.io.backend.listen(listener)?;
+    }
+    Ok(event_loop)
+}
+
+/// However a core ends, the others follow, so that a server never half serves.
+struct StopOnDrop(Arc<Node>);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.node.stop();
+        if let Err(error) = self.join() {
+            tracing::error!(%error, "the server failed");
+        }
+    }
+}
+
+impl StopHandle {
+    /// Begins to stop the server, and returns at once.
+    pub fn stop(&self) {
+        self.0.stop();
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("address", &self.address).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for StopHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StopHandle").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,116 @@
+//! A topic is segments separated by dots. In a pattern, the segment `*` stands for any one segment,
+//! and a final `>` for one or more.
+
+use std::sync::Arc;
+
+pub const MOST_TOPIC_BYTES: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TopicError {
+    #[error("it is empty")]
+    Empty,
+    #[error("it is longer than {MOST_TOPIC_BYTES} bytes")]
+    TooLong,
+    #[error("'>' may only be the last segment")]
+    RestNotLast,
+    #[error("'*' and '>' are wildcards, which only subscriptions may use")]
+    Wildcard,
+    #[error("topics that begin with '$' are reserved for the server")]
+    Reserved,
+}
+
+/// Checks that a client may publish to `topic`.
+pub fn check_publishable(topic: &[u8]) -> Result<(), TopicError> {
+    check_length(topic)?;
+    match topic {
+        [b'$', ..] => Err(TopicError::Reserved),
+        _ if has_wildcard(topic) => Err(TopicError::Wildcard),
+        _ => Ok(()),
+    }
+}
+
+fn check_length(text: &[u8]) -> Result<(), TopicError> {
+    match text.len() {
+        0 => Err(TopicError::Empty),
+        1..=MOST_TOPIC_BYTES => Ok(()),
+        _ => Err(TopicError::TooLong),
+    }
+}
+
+fn has_wildcard(text: &[u8]) -> bool {
+    segments(text).any(|segment| matches!(segment, b"*" | b">"))
+}
+
+pub(super) fn segments(text: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+    text.split(|&byte| byte == b'.')
+}
+
+/// A valid pattern. Clones share its text.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pattern {
+    pub(super) text: Arc<[u8]>,
+    pub(super) is_literal: bool,
+}
+
+impl Pattern {
+    pub fn parse(text: &[u8]) -> Result<Self, TopicError> {
+        check_length(text)?;
+        if segments(text).skip_while(|&segment| segment != b">").count() > 1 {
+            return Err(TopicError::RestNotLast);
+        }
+        Ok(Self { text: text.into(), is_literal: !has_wildcard(text) })
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.text
+    }
+
+    pub fn matches(&self, topic: &[u8]) -> bool {
+        if self.is_literal {
+            return self.as_bytes() == topic;
+        }
+        let mut actual = segments(topic);
+        for wanted in segments(&self.text) {
+            match (wanted, actual.next()) {
+                (b">", Some(_)) => return true,
+                (wanted, Some(segment)) if wanted == b"*" || wanted == segment => {}
+                _ => return false,
+            }
+        }
+        actual.next().is_none()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wildcards_are_whole_segments() {
+        for (pattern, topic, expected) in [
+            ("a.*", "a.b", true),
+            ("a.*", "a", false),
+            ("a.*", "a.b.c", false),
+            ("a.*.c", "a..c", true),
+            ("a.>", "a", false),
+            ("a.>", "a.b.c", true),
+            (">", "a", true),
+            ("a*", "ab", false),
+            ("a*", "a*", true),
+            ("a.b", "A.b", false),
+        ] {
+            let matched = Pattern::parse(pattern.as_bytes()).unwrap().matches(topic.as_bytes());
+            assert_eq!(matched, expected, "{pattern} against {topic}");
+        }
+    }
+
+    #[test]
+    fn bad_names_say_why() {
+        assert_eq!(Pattern::parse(b"a.>.b"), Err(TopicError::RestNotLast));
+        assert_eq!(Pattern::parse(b""), Err(TopicError::Empty));
+        assert_eq!(check_publishable(&[b'a'; 1024]), Ok(()));
+        assert_eq!(check_publishable(&[b'a'; 1025]), Err(TopicError::TooLong));
+        assert_eq!(check_publishable(b"a.*"), Err(TopicError::Wildcard));
+        assert_eq!(check_publishable(b"$a"), Err(TopicError::Reserved));
+    }
+}

@@ -1,0 +1,217 @@
+//! A map from patterns to values that can be asked which of its patterns match a topic.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use super::Pattern;
+use super::pattern::segments;
+
+/// Segments beyond this get no node. Without a bound, a kilobyte of dots would cost a thousand
+/// nodes, and as many stack frames.
+const MOST_LEVELS: usize = 16;
+
+/// Literal patterns, the usual kind, are one hash lookup. Only wildcard patterns are in the tree.
+pub struct TopicTree<T> {
+    literals: HashMap<Arc<[u8]>, T>,
+    root: Node<T>,
+}
+
+struct Node<T> {
+    named: HashMap<Box<[u8]>, Box<Node<T>>>,
+    any: Option<Box<Node<T>>>,
+    /// For the pattern that ends here.
+    end: Option<T>,
+    /// For the pattern whose next segment is `>`.
+    rest: Option<T>,
+    /// At the last level: the patterns that go on, which are tried one by one.
+    longer: HashMap<Pattern, T>,
+}
+
+/// Where a pattern goes from a node.
+enum Step<'a> {
+    End,
+    Rest,
+    Longer,
+    Any,
+    Named(&'a [u8]),
+}
+
+fn steps(pattern: &Pattern) -> impl Iterator<Item = Step<'_>> {
+    let steps = segments(pattern.as_bytes()).enumerate().map(|(level, segment)| match segment {
+        _ if level == MOST_LEVELS => Step::Longer,
+        b">" => Step::Rest,
+        b"*" => Step::Any,
+        _ => Step::Named(segment),
+    });
+    steps.chain([Step::End])
+}
+
+impl<T> Default for TopicTree<T> {
+    fn default() -> Self {
+        Self { literals: HashMap::new(), root: Node::default() }
+    }
+}
+
+impl<T> Default for Node<T> {
+    fn default() -> Self {
+        Self { named: HashMap::new(), any: None, end: None, rest: None, longer: HashMap::new() }
+    }
+}
+
+impl<T> TopicTree<T> {
+    pub fn get(&self, pattern: &Pattern) -> Option<&T> {
+        if pattern.is_literal {
+            return self.literals.get(pattern.as_bytes());
+        }
+        let mut node = &self.root;
+        for step in steps(pattern) {
+            node = match step {
+                Step::End => break,
+                Step::Rest => return node.rest.as_ref(),
+                Step::Longer => return node.longer.get(pattern),
+                Step::Any => node.any.as_ref()?,
+                Step::Named(segment) => node.named.get(segment)?,
+            };
+        }
+        node.end.as_ref()
+    }
+
+    pub fn get_or_default(&mut self, pattern: &Pattern) -> &mut T
+    where
+        T: Default,
+    {
+        if pattern.is_literal {
+            return self.literals.entry(pattern.text.clone()).or_default();
+        }
+        let mut node = &mut self.root;
+        for step in steps(pattern) {
+            node = match step {
+                Step::End => break,
+                Step::Rest => return node.rest.get_or_insert_default(),
+                Step::Longer => return node.longer.entry(pattern.clone()).or_default(),
+                Step::Any => node.any.get_or_insert_default(),
+                Step::Named(segment) => node.named.entry(segment.into()).or_default(),
+            };
+        }
+        node.end.get_or_insert_default()
+    }
+
+    pub fn remove(&mut self, pattern: &Pattern) -> Option<T> {
+        if pattern.is_literal {
+            return self.literals.remove(pattern.as_bytes());
+        }
+        self.root.remove(pattern, steps(pattern))
+    }
+
+    /// Visits the value of each pattern that matches `topic`, once.
+    #[inline]
+    pub fn for_each_match<'a>(&'a self, topic: &[u8], mut visit: impl FnMut(&'a T)) {
+        if let Some(value) = self.literals.get(topic) {
+            visit(value);
+        }
+        if !self.root.is_empty() {
+            self.root.for_each_match(topic, segments(topic), &mut visit);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.literals.is_empty() && self.root.is_empty()
+    }
+}
+
+impl<T> Node<T> {
+    fn remove<'a>(
+        &mut self,
+        pattern: &Pattern,
+        mut steps: impl Iterator<Item = Step<'a>>,
+    ) -> Option<T> {
+        match steps.next()? {
+            Step::End => self.end.take(),
+            Step::Rest => self.rest.take(),
+            Step::Longer => self.longer.remove(pattern),
+            Step::Any => {
+                let value = self.any.as_mut()?.remove(pattern, steps);
+                self.any.take_if(|child| child.is_empty());
+                value
+            }
+            Step::Named(segment) => {
+                let child = self.named.get_mut(segment)?;
+                let value = child.remove(pattern, steps);
+                if child.is_empty() {
+                    self.named.remove(segment);
+                }
+                value
+            }
+        }
+    }
+
+    fn for_each_match<'a, 't>(
+        &'a self,
+        topic: &[u8],
+        mut remaining: impl Iterator<Item = &'t [u8]> + Clone,
+        visit: &mut impl FnMut(&'a T),
+    ) {
+        let Some(segment) = remaining.next() else {
+            return self.end.iter().for_each(visit);
+        };
+        self.rest.iter().for_each(&mut *visit);
+        for (_, value) in self.longer.iter().filter(|(pattern, _)| pattern.matches(topic)) {
+            visit(value);
+        }
+        for child in [self.named.get(segment), self.any.as_ref()].into_iter().flatten() {
+            child.for_each_match(topic, remaining.clone(), visit);
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.named.is_empty()
+            && self.any.is_none()
+            && self.end.is_none()
+            && self.rest.is_none()
+            && self.longer.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    fn random_name(random: &mut fastrand::Rng, alphabet: &[&str]) -> String {
+        // Half of the names straddle the last level.
+        let mut name = vec!["p"; if random.bool() { MOST_LEVELS - 2 } else { 0 }];
+        name.extend((0..random.u8(1..5)).map(|_| *random.choice(alphabet).unwrap()));
+        name.join(".")
+    }
+
+    #[test]
+    fn finds_what_trying_every_pattern_finds_and_leaves_nothing_behind() {
+        let parse = |text: &String| Pattern::parse(text.as_bytes());
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut tree = TopicTree::<String>::default();
+        let mut present = BTreeSet::new();
+        for _ in 0..3000 {
+            let text = random_name(&mut random, &["a", "b", "", "*", ">"]);
+            let Ok(pattern) = parse(&text) else { continue };
+            assert_eq!(tree.get(&pattern), present.get(&text));
+            if random.bool() {
+                tree.get_or_default(&pattern).clone_from(&text);
+                present.insert(text);
+            } else {
+                assert_eq!(tree.remove(&pattern), present.take(&text));
+            }
+            let topic = random_name(&mut random, &["a", "b", "c", "", "*"]);
+            let mut found = Vec::new();
+            tree.for_each_match(topic.as_bytes(), |text| found.push(text));
+            found.sort();
+            let matches = |text: &&String| parse(text).unwrap().matches(topic.as_bytes());
+            assert_eq!(found, present.iter().filter(matches).collect::<Vec<_>>(), "{topic}");
+        }
+        for text in present {
+            tree.remove(&parse(&text).unwrap());
+        }
+        assert!(tree.is_empty());
+    }
+}
