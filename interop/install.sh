@@ -1,0 +1,72 @@
+#!/usr/bin/env bash
+# Usage: install.sh FOLDER
+#
+# Installs the outside programs that the checks need and that are not there yet. All but system
+# packages go into FOLDER.
+set -euo pipefail
+
+here=$(cd "$(dirname "$0")" && pwd)
+mkdir -p "${1:?usage: install.sh FOLDER}"
+tools=$(cd "$1" && pwd)
+
+has() { command -v "$1" >/dev/null; }
+
+fail() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+# Never through sudo: whether to change the system is for its owner to say.
+install_system_package() {
+    local package=$1 remedy=$2
+    if ((EUID != 0)) || ! has apt-get; then
+        fail "$package is missing. $remedy"
+    fi
+    echo "Installing the system package $package"
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$package"
+}
+
+# Usage: create_environment FOLDER PACKAGE...
+create_environment() {
+    local prefix=$1 conda
+    shift
+    for conda in micromamba mamba conda; do
+        if has "$conda"; then
+            rm -rf "$prefix"
+            "$conda" create --yes --quiet --prefix "$prefix" \
+                --override-channels --channel conda-forge "$@"
+            return
+        fi
+    done
+    fail "$1 comes from conda-forge. Install micromamba (or mamba, or conda) and put it on PATH."
+}
+
+install_chromium() {
+    if [[ -n ${CHROMIUM:-} ]]; then
+        has "$CHROMIUM" || fail "CHROMIUM is $CHROMIUM, which is not a program."
+    elif ! has chromium && ! has chromium-browser; then
+        install_system_package chromium "Install it, or set CHROMIUM to a Chromium or Chrome program."
+    fi
+}
+
+install_autobahn() {
+    local prefix=$tools/autobahn pins packages
+    # The folder counts as a pin because an environment stops working when it is moved.
+    pins=$(echo "$prefix" && cat "$here"/autobahn/{conda-packages,requirements}.txt)
+    if [[ -f $prefix/pins && $(<"$prefix/pins") == "$pins" ]]; then
+        return
+    fi
+    has gcc || install_system_package build-essential "Install gcc and the C library's headers."
+    echo "Installing the Autobahn test suite into $prefix"
+    mapfile -t packages <"$here/autobahn/conda-packages.txt"
+    create_environment "$prefix" "${packages[@]}"
+    # The list is complete, and left to itself pip would pick versions that need Python 3.
+    "$prefix/bin/python" -m pip install --quiet --no-python-version-warning \
+        --no-warn-script-location --no-deps --requirement "$here/autobahn/requirements.txt"
+    # Last, so that an interrupted installation is started again.
+    echo "$pins" >"$prefix/pins"
+}
+
+install_chromium
+install_autobahn

@@ -1,0 +1,87 @@
+// Headless Chromium, with pages served from localhost.
+
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { existsSync, readFileSync } from "node:fs";
+import { createServer } from "node:http";
+import { delimiter, join } from "node:path";
+
+import { chromium } from "playwright-core";
+
+/** @import { AddressInfo } from "node:net" */
+/** @import { Page } from "playwright-core" */
+/** @import { Message, PageSocket } from "./socket.page.js" */
+
+const SCRIPT = "/socket.page.js";
+
+function findChromium() {
+  const chosen = process.env.CHROMIUM;
+  if (chosen?.includes("/")) return chosen;
+  const names = chosen ? [chosen] : ["chromium", "chromium-browser"];
+  const folders = (process.env.PATH ?? "").split(delimiter);
+  const found = names.flatMap((name) => folders.map((folder) => join(folder, name))).find(existsSync);
+  assert.ok(found, `${names[0]} is not on PATH. Install it, or set CHROMIUM to the program.`);
+  return found;
+}
+
+/** Starts the browser and the site that its pages come from. The caller must `close` them. */
+export async function startBrowser() {
+  const script = readFileSync(join(import.meta.dirname, SCRIPT));
+  const browser = await chromium.launch({
+    executablePath: findChromium(),
+    // Playwright would turn the sandbox off for everyone, but only root cannot have it.
+    chromiumSandbox: process.getuid?.() !== 0,
+    args: [
+      "--disable-gpu",
+      "--disable-quic",
+      // Chromium calls home by itself, and these checks must stay on this machine.
+      "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1",
+      "--no-proxy-server",
+    ],
+  });
+  const site = createServer((request, response) => {
+    const isScript = request.url === SCRIPT;
+    response.setHeader("Content-Type", isScript ? "text/javascript" : "text/html");
+    response.end(isScript ? script : "<!doctype html><title>Fanfare</title>");
+  });
+  await once(site.listen(0, "127.0.0.1"), "listening");
+  const { port } = /** @type {AddressInfo} */ (site.address());
+
+  return {
+    async openPage() {
+      const page = await browser.newPage();
+      await page.goto(`http://localhost:${port}/`);
+      return page;
+    },
+    async close() {
+      site.close();
+      await browser.close();
+    },
+  };
+}
+
+/**
+ * Opens a WebSocket inside a page, and returns the means to drive it from outside.
+ * @param {Page} page
+ * @param {string} url
+ */
+export async function connectFrom(page, url) {
+  const socket = await page.evaluateHandle(
+    async ([script, url]) => {
+      /** @type {{ PageSocket: typeof PageSocket }} */
+      const module = await import(script);
+      return module.PageSocket.open(url);
+    },
+    [SCRIPT, url],
+  );
+  return {
+    /** @param {Message} message */
+    send: (message) => socket.evaluate((socket, message) => socket.send(message), message),
+    receive: () => socket.evaluate((socket) => socket.receive()),
+    async receiveJson() {
+      const message = await this.receive();
+      assert.ok(typeof message === "string", "expected a text message");
+      return JSON.parse(message);
+    },
+  };
+}
