@@ -108,6 +108,12 @@ impl Outboxes {
         self[socket] = Outbox { is_in_writable: self[socket].is_in_writable, ..Outbox::default() };
     }
 
+    /// The socket was abandoned earlier. This is its last notice.
+    pub(super) fn remove(&mut self, socket: u32) {
+        self[socket].is_ending = false;
+        self.notify(socket, Notice::Left);
+    }
+
     /// The most sockets that there have been at once.
     pub(super) fn len(&self) -> usize {
         self.outboxes.len()
@@ -117,7 +123,7 @@ impl Outboxes {
         &self.pool
     }
 
-    pub(super) fn notify(&mut self, socket: u32, notice: Notice) {
+    fn notify(&mut self, socket: u32, notice: Notice) {
         self.notices.push_back((socket, notice));
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{Fanout, NONE, Notice};
+use super::{Fanout, NONE};
 use crate::message::{Bundle, Message, Op};
 use crate::protocol::Format;
 
@@ -67,7 +67,7 @@ impl Fanout {
                 // What is left for it must not reach the next socket with its number.
                 self.open.take_recipient(socket);
                 self.frozen.take_recipient(socket);
-                self.outboxes.notify(socket, Notice::Left);
+                self.outboxes.remove(socket);
             }
         }
     }

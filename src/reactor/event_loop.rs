@@ -74,8 +74,17 @@ impl<S: Service> EventLoop<S> {
     }
 
     pub fn turn(&mut self) -> io::Result<()> {
+        let wait = self.begin_turn();
+        self.finish_turn(wait)
+    }
+
+    /// The phases before the loop may sleep. A simulation runs other loops at this point.
+    pub fn begin_turn(&mut self) -> Wait {
         self.run_timers();
-        let wait = self.run_prepare_hooks();
+        self.run_prepare_hooks()
+    }
+
+    pub fn finish_turn(&mut self, wait: Wait) -> io::Result<()> {
         self.io.backend.poll(wait)?;
         self.run_io();
         self.run_check_hooks();

@@ -1,0 +1,260 @@
+//! Sockets in memory, and the backend that gives a core its view of them.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, VecDeque};
+use std::io::{self, IoSlice};
+use std::os::fd::{AsRawFd, RawFd};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Wake, Waker};
+use std::time::{Duration, Instant};
+
+use fanfare::internals::{Backend, Event, ReadBuffer, SendProgress, Token, Wait, Write, Written};
+use socket2::{Domain, Socket, Type};
+
+const READ_BYTES: usize = 64 << 10;
+const WRITE_COST: Duration = Duration::from_micros(10);
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Ending {
+    #[default]
+    Open,
+    /// The client has closed its half, and reads on.
+    HalfClosed,
+    Reset,
+}
+
+/// One connection, as the kernel would hold it.
+#[derive(Default)]
+pub struct Pipe {
+    pub input: VecDeque<u8>,
+    pub ending: Ending,
+    pub output: Vec<u8>,
+    /// How much more output it takes before a write comes short.
+    pub room: usize,
+    pub writes: usize,
+    pub most_slices: usize,
+    pub is_shut_down: bool,
+    pub is_closed: bool,
+    /// The core and token that it is attached to.
+    place: Option<(usize, Token)>,
+    receiving: bool,
+    awaits_room: bool,
+}
+
+pub struct Network {
+    pub now: Instant,
+    pub random: fastrand::Rng,
+    pub splits_reads: bool,
+    pub pipes: Vec<Pipe>,
+    /// Every read, in the order in which cores made them: the pipe, and how many bytes.
+    pub reads: Vec<(usize, usize)>,
+    accepted: usize,
+    /// A core is handed a real, unconnected socket, which stands for a pipe until it is attached.
+    tickets: HashMap<RawFd, usize>,
+}
+
+impl Network {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            now: Instant::now(),
+            random: fastrand::Rng::with_seed(seed),
+            splits_reads: false,
+            pipes: Vec::new(),
+            reads: Vec::new(),
+            accepted: 0,
+            tickets: HashMap::new(),
+        }
+    }
+
+    /// Whether a poll of `core` would return at once.
+    pub fn has_events(&self, core: usize, receive: bool) -> bool {
+        (core == 0 && self.accepted < self.pipes.len())
+            || self.pipes.iter().any(|pipe| pipe.is_ready(core, receive))
+    }
+}
+
+impl Pipe {
+    fn is_ready(&self, core: usize, receive: bool) -> bool {
+        self.place.is_some_and(|place| place.0 == core)
+            && (self.is_writable() || (receive && self.is_readable()))
+    }
+
+    fn is_readable(&self) -> bool {
+        self.receiving && (!self.input.is_empty() || self.ending != Ending::Open)
+    }
+
+    fn is_writable(&self) -> bool {
+        self.awaits_room && (self.room > 0 || self.ending == Ending::Reset)
+    }
+
+    fn write(&mut self, slices: &[IoSlice<'_>]) -> Written {
+        assert!(!self.is_shut_down, "a write follows the shutdown");
+        assert!(!self.awaits_room, "a socket that is known to be full is written to");
+        assert!(slices.len() <= Write::MOST_SLICES);
+        if self.ending == Ending::Reset {
+            return Written::Failed;
+        }
+        self.writes += 1;
+        self.most_slices = self.most_slices.max(slices.len());
+        let before = self.output.len();
+        for slice in slices {
+            let taken = slice.len().min(self.room);
+            self.output.extend_from_slice(&slice[..taken]);
+            self.room -= taken;
+            self.awaits_room |= taken < slice.len();
+        }
+        Written::Bytes(self.output.len() - before)
+    }
+}
+
+#[derive(Default)]
+pub struct Alarm(pub AtomicBool);
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+pub struct SimulatedBackend {
+    network: Rc<RefCell<Network>>,
+    core: usize,
+    alarm: Arc<Alarm>,
+    pipe_of: HashMap<Token, usize>,
+    ready: Vec<usize>,
+    receive: bool,
+    accepts_left: usize,
+    buffer: Box<[u8]>,
+}
+
+impl SimulatedBackend {
+    pub fn new(network: &Rc<RefCell<Network>>, core: usize, alarm: &Arc<Alarm>) -> Self {
+        Self {
+            network: network.clone(),
+            core,
+            alarm: alarm.clone(),
+            pipe_of: HashMap::new(),
+            ready: Vec::new(),
+            receive: true,
+            accepts_left: 0,
+            buffer: vec![0; READ_BYTES].into(),
+        }
+    }
+
+    fn with_pipe<R>(&self, token: Token, act: impl FnOnce(&mut Pipe) -> R) -> R {
+        act(&mut self.network.borrow_mut().pipes[self.pipe_of[&token]])
+    }
+}
+
+impl Backend for SimulatedBackend {
+    fn now(&self) -> Instant {
+        self.network.borrow().now
+    }
+
+    fn waker(&self) -> Waker {
+        self.alarm.clone().into()
+    }
+
+    fn listen(&mut self, _: Socket) -> io::Result<()> {
+        unreachable!("the first core accepts from the network itself")
+    }
+
+    fn set_accepting(&mut self, _: bool) {
+        unreachable!("accepting never fails here, and no simulated node stops")
+    }
+
+    fn attach(&mut self, token: Token, socket: Socket) -> io::Result<()> {
+        let network = &mut *self.network.borrow_mut();
+        let index = network.tickets.remove(&socket.as_raw_fd()).unwrap();
+        (network.pipes[index].place, network.pipes[index].receiving) =
+            (Some((self.core, token)), true);
+        assert!(self.pipe_of.insert(token, index).is_none(), "a token is in use twice");
+        Ok(())
+    }
+
+    fn set_receiving(&mut self, token: Token, receiving: bool) {
+        self.with_pipe(token, |pipe| pipe.receiving = receiving);
+    }
+
+    fn poll(&mut self, wait: Wait) -> io::Result<()> {
+        let Network { pipes, random, .. } = &mut *self.network.borrow_mut();
+        self.alarm.0.store(false, Relaxed);
+        self.receive = wait.receive;
+        self.accepts_left = if self.core == 0 { 16 } else { 0 };
+        self.ready.clear();
+        self.ready
+            .extend((0..pipes.len()).filter(|&at| pipes[at].is_ready(self.core, wait.receive)));
+        random.shuffle(&mut self.ready);
+        Ok(())
+    }
+
+    fn next_event(&mut self) -> Option<Event<ReadBuffer>> {
+        let network = &mut *self.network.borrow_mut();
+        if self.accepts_left > 0 && network.accepted < network.pipes.len() {
+            let ticket = Socket::new(Domain::UNIX, Type::DGRAM, None).unwrap();
+            network.tickets.insert(ticket.as_raw_fd(), network.accepted);
+            network.accepted += 1;
+            self.accepts_left -= 1;
+            return Some(Event::Accepted(0, ticket));
+        }
+        let (index, pipe) = loop {
+            let index = self.ready.pop()?;
+            if network.pipes[index].is_ready(self.core, self.receive) {
+                break (index, &mut network.pipes[index]);
+            }
+        };
+        let token = pipe.place.unwrap().1;
+        if pipe.is_writable() {
+            pipe.awaits_room = false;
+            self.ready.push(index);
+            return Some(Event::Writable(token));
+        }
+        if pipe.input.is_empty() {
+            pipe.receiving = false;
+            network.reads.push((index, 0));
+            let is_reset = pipe.ending == Ending::Reset;
+            return Some(if is_reset { Event::Failed(token) } else { Event::Ended(token) });
+        }
+        let mut len = pipe.input.len().min(READ_BYTES);
+        if network.splits_reads {
+            let most = network.random.choice([3, 40, len, len]).unwrap();
+            len = if most == len && network.random.bool() {
+                len
+            } else {
+                network.random.usize(1..=most.min(len))
+            };
+        }
+        let mut bytes = std::mem::take(&mut self.buffer);
+        io::Read::read_exact(&mut pipe.input, &mut bytes[..len]).unwrap();
+        network.reads.push((index, len));
+        Some(Event::Received(token, ReadBuffer { bytes, len }))
+    }
+
+    fn recycle(&mut self, buffer: ReadBuffer) {
+        self.buffer = buffer.bytes;
+    }
+
+    fn send(&mut self, writes: &mut [Write], slices: &[IoSlice<'_>]) {
+        for write in writes {
+            let slices = &slices[write.slices.clone()];
+            write.outcome = self.with_pipe(write.socket, |pipe| pipe.write(slices));
+            self.network.borrow_mut().now += WRITE_COST;
+        }
+    }
+
+    fn send_progress(&self, token: Token) -> SendProgress {
+        let departed = self.with_pipe(token, |pipe| pipe.output.len() as u64);
+        SendProgress { departed, is_behind: false }
+    }
+
+    fn shutdown(&mut self, token: Token) {
+        self.with_pipe(token, |pipe| pipe.is_shut_down = true);
+    }
+
+    fn close(&mut self, token: Token) {
+        self.with_pipe(token, |pipe| (pipe.is_closed, pipe.place) = (true, None));
+        self.pipe_of.remove(&token);
+    }
+}

@@ -1,0 +1,82 @@
+//! A client's side of the wire, written apart from the server's.
+
+pub const TEXT: u8 = 1;
+pub const BINARY: u8 = 2;
+pub const CLOSE: u8 = 8;
+pub const PING: u8 = 9;
+pub const PONG: u8 = 10;
+
+#[derive(Clone, PartialEq)]
+pub struct Frame {
+    pub opcode: u8,
+    pub payload: Vec<u8>,
+}
+
+impl Frame {
+    pub fn new(opcode: u8, payload: impl Into<Vec<u8>>) -> Self {
+        Self { opcode, payload: payload.into() }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        encode(0x80 | self.opcode, &self.payload)
+    }
+
+    pub fn encode_in_two(&self, cut: usize) -> Vec<u8> {
+        [encode(self.opcode, &self.payload[..cut]), encode(0x80, &self.payload[cut..])].concat()
+    }
+}
+
+impl std::fmt::Debug for Frame {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let start = self.payload[..self.payload.len().min(80)].escape_ascii();
+        write!(f, "opcode {}, {} bytes: {start}", self.opcode, self.payload.len())
+    }
+}
+
+pub fn upgrade(target: &str) -> Vec<u8> {
+    format!(
+        "GET {target} HTTP/1.1\r\nHost: test\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\
+         Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
+    )
+    .into()
+}
+
+fn encode(first_byte: u8, payload: &[u8]) -> Vec<u8> {
+    const MASK: [u8; 4] = [0x5A, 0x01, 0xC3, 0x77];
+    let mut bytes = match payload.len() {
+        len @ ..126 => vec![first_byte, 0x80 | len as u8],
+        len @ ..65536 => [&[first_byte, 0xFE][..], &(len as u16).to_be_bytes()].concat(),
+        len => [&[first_byte, 0xFF][..], &(len as u64).to_be_bytes()].concat(),
+    };
+    bytes.extend(MASK);
+    bytes.extend(payload.iter().enumerate().map(|(index, byte)| byte ^ MASK[index % 4]));
+    bytes
+}
+
+/// The whole frames that follow the upgrade's answer, less pings, and whether nothing is left over.
+pub fn decode(output: &[u8]) -> (Vec<Frame>, bool) {
+    let Some(head_len) = output.windows(4).position(|window| window == b"\r\n\r\n") else {
+        return (Vec::new(), false);
+    };
+    assert!(output.starts_with(b"HTTP/1.1 101 "));
+    let (mut rest, mut frames) = (&output[head_len + 4..], Vec::new());
+    while let Some(frame) = take_frame(&mut rest) {
+        frames.extend(Some(frame).filter(|frame| frame.opcode != PING));
+    }
+    (frames, rest.is_empty())
+}
+
+fn take_frame(input: &mut &[u8]) -> Option<Frame> {
+    let (&[first, second], rest) = input.split_first_chunk()?;
+    assert_eq!((first & 0xF0, second & 0x80), (0x80, 0), "a frame is final and not masked");
+    let (len, rest) = match second {
+        126 => {
+            rest.split_first_chunk().map(|(len, rest)| (u16::from_be_bytes(*len).into(), rest))?
+        }
+        127 => rest.split_first_chunk().map(|(len, rest)| (u64::from_be_bytes(*len), rest))?,
+        len => (len.into(), rest),
+    };
+    let (payload, rest) = rest.split_at_checked(len as usize)?;
+    *input = rest;
+    Some(Frame::new(first & 0x0F, payload))
+}

@@ -1,0 +1,89 @@
+//! A node whose cores take turns at random. A core sleeps exactly as it would in its poll, so a
+//! missing wake-up shows as output that never comes.
+
+use std::cell::{RefCell, RefMut};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use fanfare::Config;
+use fanfare::internals::{Core, EventLoop, Node, Wait};
+
+use crate::network::{Alarm, Network, Pipe, SimulatedBackend};
+
+/// A core that is in its poll.
+struct Sleeper {
+    event_loop: EventLoop<Core>,
+    alarm: Arc<Alarm>,
+    wait: Wait,
+    until: Option<Instant>,
+}
+
+pub struct World {
+    pub node: Arc<Node>,
+    network: Rc<RefCell<Network>>,
+    cores: Vec<Sleeper>,
+}
+
+impl World {
+    pub fn new(config: Config, cores: usize, seed: u64) -> Self {
+        let node = Node::new(config, cores);
+        let network = Rc::new(RefCell::new(Network::new(seed)));
+        let start = |index| {
+            let alarm = Arc::default();
+            let backend = Box::new(SimulatedBackend::new(&network, index, &alarm));
+            let mut event_loop = Core::start(&node, index, backend);
+            Sleeper { wait: event_loop.begin_turn(), event_loop, alarm, until: None }
+        };
+        Self { cores: (0..cores).map(start).collect(), node, network }
+    }
+
+    pub fn network(&self) -> RefMut<'_, Network> {
+        self.network.borrow_mut()
+    }
+
+    pub fn pipe(&self, index: usize) -> RefMut<'_, Pipe> {
+        RefMut::map(self.network(), |network| &mut network.pipes[index])
+    }
+
+    /// Opens a connection whose client has written `input`.
+    pub fn connect(&self, input: &[u8], room: usize) -> usize {
+        let mut pipe = Pipe::default();
+        pipe.input.extend(input);
+        pipe.room = room;
+        self.network().pipes.push(pipe);
+        self.network().pipes.len() - 1
+    }
+
+    /// Gives a core one turn, if its poll would have ended.
+    pub fn turn(&mut self, index: usize) -> bool {
+        let (core, now) = (&mut self.cores[index], self.network.borrow().now);
+        let is_awake = core.alarm.0.load(Relaxed)
+            || core.until.is_some_and(|until| until <= now)
+            || self.network.borrow().has_events(index, core.wait.receive);
+        if is_awake {
+            core.event_loop.finish_turn(core.wait).unwrap();
+            core.wait = core.event_loop.begin_turn();
+            core.until = core.wait.timeout.map(|timeout| core.event_loop.io.now() + timeout);
+        }
+        is_awake
+    }
+
+    /// Lets time pass, with every core as quick as can be.
+    pub fn run_for(&mut self, duration: Duration) {
+        let end = self.network().now + duration;
+        for _ in 0..1_000_000 {
+            if (0..self.cores.len()).filter(|&index| self.turn(index)).count() > 0 {
+                continue;
+            }
+            let next = self.cores.iter().filter_map(|core| core.until).min();
+            let now = self.network().now;
+            self.network().now = next.map_or(end, |next| next.min(end)).max(now);
+            if next.is_none_or(|next| next > end) {
+                return;
+            }
+        }
+        panic!("a core is spinning");
+    }
+}
