@@ -1,0 +1,51 @@
+//! Steps that tests share. A door's client is built on [`Wire`], and works with any [`Endpoint`].
+
+pub mod command;
+pub mod frame;
+
+mod client;
+mod program;
+mod server;
+mod wire;
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub use client::{Client, upgrade_request};
+pub use frame::Frame;
+pub use program::{Program, ServerProcess};
+pub use server::{Endpoint, TestServer, at_every_split, config};
+pub use wire::{Response, Wire};
+
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+
+/// The bound on every wait. Only a failing test reaches it.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+/// For a timeout that must not be what ends a test.
+pub const NEVER: Duration = Duration::from_secs(3600);
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = attempt() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        thread::sleep(Duration::from_millis(2));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+/// Text of `len` bytes that depends on `number` throughout, so that a misplaced byte shows.
+pub fn numbered(number: usize, len: usize) -> String {
+    let unit = format!("{number},");
+    let mut text = unit.repeat(len.div_ceil(unit.len()));
+    text.truncate(len);
+    text
+}

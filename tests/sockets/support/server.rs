@@ -1,0 +1,145 @@
+//! Servers in the test's own process, and the ways to connect to any server.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::thread;
+
+use fanfare::internals::Stats;
+use fanfare::{Config, Server};
+
+use super::{Client, Response, Wire, wait_until};
+
+/// A server that a test started.
+pub trait Endpoint {
+    fn address(&self) -> SocketAddr;
+
+    fn url(&self) -> String {
+        format!("ws://{}", self.address())
+    }
+
+    fn wire(&self) -> Wire {
+        Wire::open(self.address())
+    }
+
+    /// The response to a request on a connection of its own.
+    #[track_caller]
+    fn ask(&self, request: impl AsRef<[u8]>) -> Response {
+        let mut wire = self.wire();
+        wire.write(request);
+        wire.response()
+    }
+
+    #[track_caller]
+    fn try_connect(&self, target: &str) -> Result<Client, Response> {
+        Client::upgrade(self.wire(), target)
+    }
+
+    #[track_caller]
+    fn connect(&self, target: &str) -> Client {
+        self.try_connect(target).expect("an upgrade")
+    }
+
+    /// A client that is going to stall. See [`Wire::open_narrow`].
+    #[track_caller]
+    fn connect_narrow(&self, target: &str) -> Client {
+        Client::upgrade(Wire::open_narrow(self.address()), target).expect("an upgrade")
+    }
+
+    #[track_caller]
+    fn subscriber(&self, pattern: &str) -> Client {
+        let mut client = self.connect("/ws");
+        client.subscribe(pattern);
+        client
+    }
+}
+
+/// What every in-process server starts from.
+pub fn config() -> Config {
+    let mut config = Config::default();
+    config.listen = (Ipv4Addr::LOCALHOST, 0).into();
+    config.cores = Some(2);
+    config.no_pin = true;
+    config
+}
+
+/// Dropping it fails the test if a core has panicked.
+pub struct TestServer(Option<Server>);
+
+impl TestServer {
+    pub fn start() -> Self {
+        Self::with(|_| {})
+    }
+
+    pub fn with(change: impl FnOnce(&mut Config)) -> Self {
+        let mut config = config();
+        change(&mut config);
+        Self(Some(Server::start(config).expect("the server starts")))
+    }
+
+    pub fn stats(&self) -> Stats {
+        self.server().stats()
+    }
+
+    pub fn closes(&self, reason: &str) -> u64 {
+        self.stats().closes[reason]
+    }
+
+    #[track_caller]
+    pub fn wait_for_closes(&self, reason: &str, count: u64) {
+        wait_until(&format!("{count} closes as {reason}"), || self.closes(reason) >= count);
+        assert_eq!(self.closes(reason), count);
+    }
+
+    #[track_caller]
+    pub fn wait_for_sockets(&self, count: usize) {
+        let sockets = || self.stats().sockets.iter().sum::<usize>();
+        wait_until(&format!("{count} open sockets"), || sockets() == count);
+    }
+
+    /// Sends numbered messages of `len` bytes to a room until a stalled member's kernel buffers are
+    /// full, whatever their size on this machine. Returns how many that took.
+    #[track_caller]
+    pub fn fill_kernel_buffers(&self, publisher: &mut Client, len: usize) -> usize {
+        let mut count = 0;
+        while self.stats().held_bytes < 4 * len {
+            assert!(count * len < 64 << 20, "no backlog has begun");
+            publisher.send_numbered(count..count + 1, len);
+            count += 1;
+        }
+        count
+    }
+
+    fn server(&self) -> &Server {
+        self.0.as_ref().expect("it runs until it is dropped")
+    }
+}
+
+impl Endpoint for TestServer {
+    fn address(&self) -> SocketAddr {
+        self.server().local_addr()
+    }
+}
+
+impl Drop for TestServer {
+    fn drop(&mut self) {
+        if let Some(server) = self.0.take().filter(|_| !thread::panicking()) {
+            server.stop().expect("the server ends well");
+        }
+    }
+}
+
+/// For each way to cut `input` in two, and for no cut, writes it on a new connection so that the
+/// server reads the parts apart. `check` gets that connection.
+pub fn at_every_split(input: &[u8], mut check: impl FnMut(Wire)) {
+    let server = TestServer::with(|config| config.cores = Some(1));
+    let mut probe = server.connect("/ws");
+    for split in 0..input.len() {
+        // Captured, so it is seen only on a failure, where the last line tells the split.
+        println!("split after {split} bytes");
+        let mut wire = server.wire();
+        wire.write(&input[..split]);
+        // Each answer takes the only core a turn: one to accept, one to read, and one to spare.
+        (0..3).for_each(|_| probe.expect_nothing_more());
+        wire.write(&input[split..]);
+        check(wire);
+    }
+}

@@ -1,0 +1,111 @@
+//! A TCP connection that knows no protocol beyond the head of an HTTP response.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::time::Duration;
+
+use socket2::{Domain, SockRef, Socket, Type};
+
+use super::{KIB, PATIENCE};
+
+pub struct Wire {
+    pub(super) reader: BufReader<TcpStream>,
+}
+
+#[derive(Debug)]
+pub struct Response {
+    pub status: u16,
+    pub body: String,
+    headers: Vec<(String, String)>,
+}
+
+impl Wire {
+    pub fn open(address: SocketAddr) -> Wire {
+        Self::open_with(address, |_| {})
+    }
+
+    /// The kernel buffers little for this one, so a backlog begins soon after it stops reading.
+    pub fn open_narrow(address: SocketAddr) -> Wire {
+        Self::open_with(address, |socket| {
+            socket.set_recv_buffer_size(32 * KIB).unwrap();
+            // The server's send buffer is sized in segments, which on loopback have 64 KiB.
+            socket.set_tcp_mss(1400).unwrap();
+        })
+    }
+
+    fn open_with(address: SocketAddr, prepare: impl FnOnce(&Socket)) -> Wire {
+        assert!(address.ip().is_loopback());
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
+        prepare(&socket);
+        socket.set_tcp_nodelay(true).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_write_timeout(Some(PATIENCE)).unwrap();
+        socket.connect(&address.into()).expect("the server accepts connections");
+        Wire { reader: BufReader::new(socket.into()) }
+    }
+
+    pub fn into_stream(self) -> TcpStream {
+        self.reader.into_inner()
+    }
+
+    /// Another handle on the connection, to write from one thread while another reads.
+    pub fn writer(&self) -> Wire {
+        Wire { reader: BufReader::new(self.reader.get_ref().try_clone().unwrap()) }
+    }
+
+    #[track_caller]
+    pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
+        self.reader.get_mut().write_all(bytes.as_ref()).expect("the server takes input");
+    }
+
+    pub fn end_output(&mut self) {
+        self.reader.get_ref().shutdown(Shutdown::Write).unwrap();
+    }
+
+    /// Ends the connection with a reset, as a crashed peer's kernel may.
+    pub fn reset(self) {
+        SockRef::from(self.reader.get_ref()).set_linger(Some(Duration::ZERO)).unwrap();
+    }
+
+    /// Fails unless the server ends the connection in good order, with no reset.
+    #[track_caller]
+    pub fn read_to_end(&mut self) -> Vec<u8> {
+        let mut rest = Vec::new();
+        self.reader.read_to_end(&mut rest).expect("an orderly end");
+        rest
+    }
+
+    #[track_caller]
+    pub fn expect_end(&mut self) {
+        let rest = self.read_to_end();
+        assert!(rest.is_empty(), "{} bytes came before the end", rest.len());
+    }
+
+    #[track_caller]
+    pub fn response(&mut self) -> Response {
+        let line = self.line();
+        let status = line.strip_prefix("HTTP/1.1 ").and_then(|rest| rest.get(..3)?.parse().ok());
+        let Some(status) = status else { panic!("{line:?} is no status line") };
+        let mut response = Response { status, body: String::new(), headers: Vec::new() };
+        while let Some((name, value)) = self.line().split_once(':') {
+            response.headers.push((name.to_ascii_lowercase(), value.trim().into()));
+        }
+        let len = response.header("content-length").map_or(0, |len| len.parse().unwrap());
+        (&mut self.reader).take(len).read_to_string(&mut response.body).expect("a body");
+        response
+    }
+
+    #[track_caller]
+    fn line(&mut self) -> String {
+        let mut line = String::new();
+        self.reader.read_line(&mut line).expect("a line");
+        line
+    }
+}
+
+impl Response {
+    /// `name` is in lower case.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(known, _)| known == name).map(|(_, value)| &value[..])
+    }
+}
