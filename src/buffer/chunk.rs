@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use super::{Account, Charge, Pool};
 
@@ -106,6 +106,10 @@ impl SharedSlice {
         Self::new(&self.chunk, self.start as usize + from, to - from)
     }
 
+    pub fn downgrade(&self) -> WeakSlice {
+        WeakSlice { chunk: Rc::downgrade(&self.chunk), start: self.start, len: self.len }
+    }
+
     /// Grows to cover `next` if that follows directly, and hands it back if not.
     pub fn join(&mut self, mut next: Self) -> Result<(), Self> {
         if !Rc::ptr_eq(&self.chunk, &next.chunk) || self.end() != next.start as usize {
@@ -128,6 +132,29 @@ impl SharedSlice {
 impl Drop for SharedSlice {
     fn drop(&mut self) {
         self.chunk.referenced.update(|referenced| referenced - self.len());
+    }
+}
+
+/// Remembers a part of a chunk without keeping it alive.
+pub struct WeakSlice {
+    chunk: Weak<Chunk>,
+    start: u32,
+    len: u32,
+}
+
+impl WeakSlice {
+    pub fn len(&self) -> u32 {
+        self.len
+    }
+
+    /// The bytes between two offsets into this slice, unless their chunk is gone.
+    pub fn upgrade(&self, from: u32, to: u32) -> Option<SharedSlice> {
+        assert!(from <= to && to <= self.len);
+        Some(SharedSlice::new(
+            &self.chunk.upgrade()?,
+            (self.start + from) as usize,
+            (to - from) as usize,
+        ))
     }
 }
 

@@ -10,7 +10,7 @@ mod pool;
 mod writes;
 
 pub use arena::{Arena, Span};
-pub use chunk::SharedSlice;
+pub use chunk::{SharedSlice, WeakSlice};
 pub use input::InputBuffer;
 pub use pool::{Account, Charge, Pool};
 pub use writes::{SliceList, Write, Written};

@@ -10,6 +10,8 @@ pub enum Account {
     Transit,
     /// A peer does: backlogs and unfinished input stay until it reads or writes.
     Held,
+    /// Subscriptions, which stay for as long as their connections like.
+    Subscriptions,
 }
 
 /// Counts memory; it does not allocate any. Clones share one count.
@@ -22,7 +24,7 @@ pub struct Pool(Arc<Counts>);
 #[derive(Debug)]
 struct Counts {
     limit: usize,
-    accounts: [AtomicUsize; 2],
+    accounts: [AtomicUsize; 3],
 }
 
 impl Pool {
@@ -40,7 +42,12 @@ impl Pool {
     }
 
     pub fn used(&self) -> usize {
-        self.used_by(Account::Transit) + self.used_by(Account::Held)
+        self.0.accounts.iter().map(|account| account.load(Relaxed)).sum()
+    }
+
+    /// Subscriptions are never shed, so they have to leave room for traffic.
+    pub fn has_room_for_subscriptions(&self) -> bool {
+        self.used_by(Account::Subscriptions) < self.0.limit / 2
     }
 
     /// Buffers kept only to save an allocation should be given back.

@@ -26,7 +26,7 @@ impl Write {
 pub enum Written {
     /// The socket took this many bytes. Fewer than were offered means that it is full.
     Bytes(usize),
-    /// The socket will never take any more.
+    /// The socket will never take any more. Its input ends too, once what has arrived is read.
     Failed,
 }
 

@@ -8,7 +8,7 @@ use clap::Args;
 use serde_json::Value;
 
 use super::{ClientOptions, Failure, text};
-use crate::client::{Connection, Incoming};
+use crate::client::{self, Connection, Incoming};
 use crate::record::json;
 use crate::topic;
 
@@ -45,7 +45,9 @@ impl Publish {
         let topic = Value::from(self.topic).to_string();
         if let Some(body) = &self.body {
             connection.send(command(0, &topic, body))?;
-            confirm(&mut connection).map_err(Failure::Failed)?;
+            if let Some(why) = next_refusal(&mut connection)? {
+                return Err(Failure::Failed(why));
+            }
         } else {
             // Reading has a thread of its own, so that pings are answered while the input is quiet.
             let (sender, lines) = mpsc::sync_channel(MOST_UNCONFIRMED);
@@ -96,9 +98,7 @@ fn publish_lines(
                 Err(why) => unreadable = Some(why),
             }
         }
-        for number in sent {
-            confirm(connection).map_err(|why| Failure::Failed(format!("line {number}: {why}")))?;
-        }
+        confirm_lines(&sent, connection).map_err(Failure::Failed)?;
         if let Some(why) = unreadable {
             return Err(Failure::Failed(why));
         }
@@ -112,11 +112,28 @@ fn command(id: u64, quoted_topic: &str, body: &str) -> String {
     }
 }
 
-/// Waits for the next reply.
-fn confirm(connection: &mut Connection) -> Result<(), String> {
+/// Waits for the replies to these lines. A failure says what became of each.
+fn confirm_lines(numbers: &[u64], connection: &mut Connection) -> Result<(), String> {
+    let (mut first_refusal, mut published_since) = (None, 0);
+    for number in numbers {
+        match next_refusal(connection) {
+            Ok(None) => published_since += usize::from(first_refusal.is_some()),
+            Ok(Some(why)) => _ = first_refusal.get_or_insert(format!("line {number}: {why}")),
+            Err(why) => return Err(first_refusal.unwrap_or(format!("line {number}: {why}"))),
+        }
+    }
+    first_refusal.map_or(Ok(()), |refusal| {
+        Err(format!(
+            "{refusal}; all earlier lines were published, and {published_since} later ones"
+        ))
+    })
+}
+
+/// Waits for the next reply, and returns its error if it is one.
+fn next_refusal(connection: &mut Connection) -> Result<Option<String>, client::Error> {
     loop {
-        if let Incoming::Reply { error } = connection.receive().map_err(|why| why.to_string())? {
-            return error.map_or(Ok(()), Err);
+        if let Incoming::Reply { error } = connection.receive()? {
+            return Ok(error);
         }
     }
 }

@@ -13,6 +13,7 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
 use super::{Failure, units};
+use crate::reactor::os;
 use crate::{Backend, Config, Server};
 
 /// Run a server
@@ -110,6 +111,7 @@ fn rate(text: &str) -> Result<u32, String> {
 impl Serve {
     pub fn run(self) -> Result<(), Failure> {
         start_logging();
+        os::bound_allocator_slack();
         // Before the server says that it is listening, so that no signal after that is missed.
         let mut signals = Signals::new([SIGINT, SIGTERM])
             .map_err(|error| Failure::Failed(format!("cannot handle signals: {error}")))?;

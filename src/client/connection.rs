@@ -27,7 +27,16 @@ pub enum Error {
     #[error("the server does not answer")]
     Silent,
     #[error("the connection broke: {0}")]
-    Broken(#[from] tungstenite::Error),
+    Broken(tungstenite::Error),
+}
+
+impl From<tungstenite::Error> for Error {
+    fn from(error: tungstenite::Error) -> Self {
+        match error {
+            tungstenite::Error::Io(error) if error.kind() == ErrorKind::WouldBlock => Error::Silent,
+            error => Error::Broken(error),
+        }
+    }
 }
 
 /// Something that the server sent.
@@ -137,6 +146,7 @@ fn connect(url: &ServerUrl) -> io::Result<TcpStream> {
     let stream = outcome?;
     stream.set_nodelay(true)?;
     stream.set_read_timeout(Some(SILENCE_TIMEOUT))?;
+    stream.set_write_timeout(Some(2 * SILENCE_TIMEOUT))?;
     Ok(stream)
 }
 

@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::buffer::{Account, Arena, Charge, Pool, SharedSlice, Span};
+use crate::buffer::{Account, Arena, Charge, Pool, SharedSlice, Span, WeakSlice};
 
 /// Boundaries are remembered no closer than this, so that they cost nothing beside the bytes.
 const BOUNDARY_SPACING_BYTES: u64 = 16 << 10;
 
 /// The parts of a batch's arena that have been moved into chunks, by block and offset. Through it,
-/// bytes move once however many sockets stall on them.
+/// bytes move once however many sockets stall on them. It keeps no chunk alive.
 #[derive(Default)]
-pub(super) struct Spill(BTreeMap<(u32, u32), SharedSlice>);
+pub(super) struct Spill(BTreeMap<(u32, u32), WeakSlice>);
 
 impl Spill {
     pub fn clear(&mut self) {
@@ -25,6 +25,8 @@ pub(super) struct Backlog {
     added: u64,
     /// Some of the places, beyond `written`, at which no message is unfinished.
     boundaries: VecDeque<u64>,
+    /// The largest message in it, of those that are too large to be joined with others.
+    pub outsize_bytes: usize,
     /// For the list of slices. Chunks have their own charges.
     charge: Charge,
 }
@@ -32,7 +34,14 @@ pub(super) struct Backlog {
 impl Backlog {
     pub fn new(pool: &Pool) -> Self {
         let (slices, boundaries) = (VecDeque::new(), VecDeque::new());
-        Self { slices, written: 0, added: 0, boundaries, charge: pool.charge(Account::Held) }
+        Self {
+            slices,
+            written: 0,
+            added: 0,
+            boundaries,
+            outsize_bytes: 0,
+            charge: pool.charge(Account::Held),
+        }
     }
 
     pub fn owed_bytes(&self) -> usize {
@@ -44,8 +53,17 @@ impl Backlog {
         self.owed_bytes() + self.charge.bytes()
     }
 
-    pub fn slices(&self) -> impl Iterator<Item = &[u8]> {
-        self.slices.iter().map(SharedSlice::bytes)
+    /// How many of its first slices make up about `most_bytes`, and their exact size.
+    pub fn front(&self, most_bytes: usize) -> (usize, usize) {
+        let (mut count, mut bytes) = (0, 0);
+        while let Some(slice) = self.slices.get(count).filter(|_| bytes < most_bytes) {
+            (count, bytes) = (count + 1, bytes + slice.len());
+        }
+        (count, bytes)
+    }
+
+    pub fn slice(&self, index: usize) -> &[u8] {
+        self.slices[index].bytes()
     }
 
     /// Notes that what has been added so far ends a message.
@@ -65,14 +83,18 @@ impl Backlog {
         let (block, mut start, end) = (span.block, span.start, span.end());
         while start < end {
             let slice = match spill.0.range((block, 0)..=(block, start)).next_back() {
-                Some((&(_, at), moved)) if at + moved.len() as u32 > start => {
-                    moved.slice((start - at) as usize, moved.len().min((end - at) as usize))
+                Some((&(_, at), moved)) if at + moved.len() > start => {
+                    let Some(slice) = moved.upgrade(start - at, moved.len().min(end - at)) else {
+                        spill.0.remove(&(block, at));
+                        continue;
+                    };
+                    slice
                 }
                 _ => {
                     let next_moved = spill.0.range((block, start)..(block, end)).next();
                     let len = next_moved.map_or(end, |(&(_, at), _)| at) - start;
                     let stored = self.store(arena.get(Span { block, start, len }));
-                    spill.0.insert((block, start), stored.slice(0, stored.len()));
+                    spill.0.insert((block, start), stored.downgrade());
                     stored
                 }
             };
@@ -161,7 +183,7 @@ mod tests {
     }
 
     fn contents(backlog: &Backlog) -> Vec<u8> {
-        backlog.slices().collect::<Vec<_>>().concat()
+        backlog.slices.iter().flat_map(SharedSlice::bytes).copied().collect()
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::staging::MOST_SOCKETS;
 use super::{Fanout, NONE, Wire};
 
 /// What a turn's writing came to.
@@ -14,7 +15,7 @@ pub struct Effort {
 impl Fanout {
     /// When [`flush`](Self::flush) next has something to do.
     pub fn flush_deadline(&self, now: Instant) -> Option<Instant> {
-        if self.flush_cursor.is_some() || self.outboxes.has_writable() {
+        if self.flush_cursor.is_some() || self.outboxes.has_writable() || !self.urgent.is_empty() {
             return Some(now);
         }
         self.freeze_deadline(now)
@@ -31,9 +32,10 @@ impl Fanout {
             self.flush_urgent(&mut wire);
         }
         self.flush_slice(&mut wire);
-        if self.open.lanes.is_empty() {
+        if self.open.lanes.is_empty() && self.urgent.is_empty() {
             self.open.reset();
         }
+        self.match_steps = 0;
         self.open.settle_charge();
         self.frozen.settle_charge();
         self.staging.take_effort()
@@ -67,16 +69,17 @@ impl Fanout {
         self.window.close();
     }
 
-    /// Gives each urgent socket all that it is due: first from the frozen batch, which is older.
+    /// Gives a slice of the urgent sockets all that they are due: first from the frozen batch, which is older.
     fn flush_urgent(&mut self, wire: &mut impl Wire) {
         let (staging, outboxes) = (&mut self.staging, &mut self.outboxes);
-        for &socket in &self.urgent {
+        let slice = ..self.urgent.len().min(MOST_SOCKETS);
+        for &socket in self.urgent.range(slice) {
             for (lane, member) in self.subscriptions.lanes_of(socket) {
                 self.open.add_due(lane, member);
             }
         }
         for batch in [&mut self.frozen, &mut self.open] {
-            for &socket in &self.urgent {
+            for &socket in self.urgent.range(slice) {
                 staging.stage(socket, batch, outboxes);
                 if staging.is_full() {
                     staging.send(batch, outboxes, wire);
@@ -84,7 +87,7 @@ impl Fanout {
             }
             staging.send(batch, outboxes, wire);
         }
-        for socket in self.urgent.drain(..) {
+        for socket in self.urgent.drain(slice) {
             outboxes.finish_urgent(socket);
         }
     }

@@ -6,6 +6,7 @@
 mod backlog;
 mod batch;
 mod flush;
+mod gather;
 mod item_set;
 mod outbox;
 mod plan;
@@ -17,9 +18,10 @@ mod window;
 
 pub use flush::Effort;
 pub use outbox::{Notice, Outboxes};
-pub use subscriptions::Subscriptions;
+pub use subscriptions::{Denial, Subscriptions};
 pub use window::Window;
 
+use std::collections::VecDeque;
 use std::io::IoSlice;
 
 use crate::buffer::{Pool, Write};
@@ -58,25 +60,28 @@ pub struct Fanout {
     /// While a flush runs, the index of the frozen batch's next recipient.
     flush_cursor: Option<usize>,
     /// Sockets with a reply in the open batch, which do not wait for the window.
-    urgent: Vec<u32>,
+    urgent: VecDeque<u32>,
     staging: Staging,
     scratch: Scratch,
     batch_bytes: usize,
+    /// The patterns that routing has tried since the last flush.
+    match_steps: usize,
 }
 
 impl Fanout {
     pub fn new(limits: Limits, window: Window, pool: &Pool) -> Self {
         Self {
-            subscriptions: Subscriptions::default(),
+            subscriptions: Subscriptions::new(pool),
             outboxes: Outboxes::new(limits.backlog_bytes, pool),
             window,
             open: Batch::new(pool),
             frozen: Batch::new(pool),
             flush_cursor: None,
-            urgent: Vec::new(),
+            urgent: VecDeque::new(),
             staging: Staging::new(pool),
             scratch: Scratch::new(),
             batch_bytes: limits.batch_bytes,
+            match_steps: 0,
         }
     }
 

@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 
 use super::backlog::Backlog;
 use super::batch::Batch;
-use super::plan::Piece;
+use super::plan::{MOST_PIECE_BYTES, Piece};
 use crate::buffer::Pool;
 
 /// Something about a socket that its owner has to act on.
@@ -131,15 +131,19 @@ impl Outboxes {
         !self.writable.is_empty()
     }
 
-    /// A socket that has a backlog and room, and what it is owed.
-    pub(super) fn next_writable(&mut self) -> Option<(u32, usize)> {
+    /// A socket that has a backlog and room.
+    pub(super) fn next_writable(&mut self) -> Option<u32> {
         loop {
             let socket = self.writable.pop_front()?;
             self[socket].is_in_writable = false;
-            if let Some(backlog) = &self[socket].backlog {
-                return Some((socket, backlog.owed_bytes()));
+            if self[socket].backlog.is_some() {
+                return Some(socket);
             }
         }
+    }
+
+    pub(super) fn backlog(&self, socket: u32) -> &Backlog {
+        self[socket].backlog.as_ref().expect("the socket has a backlog")
     }
 
     /// Adds pieces to a socket's backlog, less the first `taken` bytes.
@@ -162,9 +166,13 @@ impl Outboxes {
             }
             let rest = piece.span.slice(skipped as u32, piece.span.len);
             backlog.share(rest, &batch.arena, &mut batch.spill);
+            if piece.span.len > MOST_PIECE_BYTES {
+                backlog.outsize_bytes = backlog.outsize_bytes.max(rest.len as usize);
+            }
         }
         self.largest_growth_bytes = self.largest_growth_bytes.max(backlog.held_bytes());
-        if backlog.owed_bytes() > self.most_backlog_bytes {
+        // Encoding can make a legal message larger than the limit, which is not the reader's fault.
+        if backlog.owed_bytes().saturating_sub(backlog.outsize_bytes) > self.most_backlog_bytes {
             self.notify(socket, Notice::Overflowed);
         }
     }

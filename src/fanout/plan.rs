@@ -31,6 +31,7 @@ struct Joiner<'a> {
     packs: &'a mut Vec<Pack>,
     /// The envelope of the last item; nothing if this socket has had none.
     envelope: Option<Envelope>,
+    steps: usize,
 }
 
 #[derive(Default)]
@@ -41,17 +42,24 @@ pub(super) struct Planner {
 }
 
 impl Planner {
-    /// Appends the recipient's pieces.
+    /// Appends the recipient's pieces, and returns how many stretches were joined to make them.
     #[inline]
-    pub fn plan(&mut self, recipient: Recipient, batch: &mut Batch, pieces: &mut Vec<Piece>) {
-        let mut joiner = Joiner { pieces, packs: &mut self.packs, envelope: None };
+    pub fn plan(
+        &mut self,
+        recipient: Recipient,
+        batch: &mut Batch,
+        pieces: &mut Vec<Piece>,
+    ) -> usize {
+        let mut joiner = Joiner { pieces, packs: &mut self.packs, envelope: None, steps: 0 };
         match sole_shared_lane(recipient, batch) {
             Some(due) => follow_run(due, recipient, batch, &mut self.gaps, &mut joiner),
             None => merge_lanes(recipient, batch, &mut self.merged, &mut joiner),
         }
+        let steps = joiner.steps;
         for pack in self.packs.drain(..) {
             pieces[pack.header].span = batch.pack_header(pack.envelope, pack.len);
         }
+        steps
     }
 }
 
@@ -107,6 +115,7 @@ fn merge_lanes(recipient: Recipient, batch: &Batch, merged: &mut ItemSet, joiner
 impl Joiner<'_> {
     #[inline]
     fn push(&mut self, Item { span, envelope }: Item) {
+        self.steps += 1;
         let mut continues = self.envelope.replace(envelope) == Some(envelope);
         if envelope != Envelope::None {
             match self.packs.last_mut() {

@@ -6,13 +6,16 @@ use super::{Fanout, NONE};
 use crate::message::{Bundle, Message, Op};
 use crate::protocol::Format;
 
+/// A few milliseconds of matching, after which the loop attends to its sockets.
+const MOST_MATCH_STEPS: usize = 200_000;
+
 impl Fanout {
     /// Whether routing has to wait until a flush has taken the open batch.
     pub fn is_full(&self) -> bool {
         self.open.size_bytes() >= self.batch_bytes
     }
 
-    /// Routes ops from index `next` on, until the batch is full, and returns the index of the first
+    /// Routes ops from index `next` on, until the batch or the turn is full, and returns the index of the first
     /// that is left. `is_local` tells that the bundle is this core's own.
     pub fn route(
         &mut self,
@@ -22,7 +25,10 @@ impl Fanout {
         now: Instant,
     ) -> usize {
         let mut has_added = false;
-        while let Some(op) = bundle.ops().get(next).filter(|_| !self.is_full()) {
+        while let Some(op) = bundle.ops().get(next)
+            && !self.is_full()
+            && self.match_steps < MOST_MATCH_STEPS
+        {
             match op {
                 Op::Publish(publish) => {
                     let sender = Some(publish.sender).filter(|_| is_local);
@@ -79,7 +85,7 @@ impl Fanout {
         let skipped = sender.filter(|&socket| !self.outboxes[socket].echo);
         let (batch, groups) = (&mut self.open, &mut self.subscriptions.groups);
         let mut items = [NONE; Format::COUNT];
-        self.subscriptions.tree.for_each_match(message.topic, |matched| {
+        self.match_steps += self.subscriptions.tree.for_each_match(message.topic, |matched| {
             for &id in matched {
                 let group = &mut groups[id as usize];
                 match group.members[..] {
@@ -111,7 +117,7 @@ impl Fanout {
 
     fn make_urgent(&mut self, socket: u32) {
         if !std::mem::replace(&mut self.outboxes[socket].is_urgent, true) {
-            self.urgent.push(socket);
+            self.urgent.push_back(socket);
         }
     }
 }

@@ -9,6 +9,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::NONE;
+use crate::buffer::{Account, Charge, Pool};
 use crate::message::{Bundle, Op};
 use crate::protocol::Format;
 use crate::topic::{Pattern, TopicTree};
@@ -53,11 +54,16 @@ struct Subscriber {
     wanted: u32,
 }
 
-/// The socket has as many subscriptions as it may.
+/// Why a socket cannot have another subscription.
 #[derive(Debug)]
-pub struct TooMany;
+pub enum Denial {
+    TooMany,
+    NoMemory,
+}
 
-#[derive(Default)]
+/// With its index entry and its membership.
+const RECORD_BYTES: usize = 64;
+
 pub struct Subscriptions {
     pub(super) tree: TopicTree<SmallVec<[u32; 4]>>,
     pub(super) groups: Slab<Group>,
@@ -65,9 +71,22 @@ pub struct Subscriptions {
     /// Finds a record by its socket and group.
     index: HashMap<(u32, u32), u32>,
     subscribers: Vec<Subscriber>,
+    charge: Charge,
 }
 
 impl Subscriptions {
+    pub(super) fn new(pool: &Pool) -> Self {
+        let (tree, groups, records, index, subscribers) = Default::default();
+        Self {
+            tree,
+            groups,
+            records,
+            index,
+            subscribers,
+            charge: pool.charge(Account::Subscriptions),
+        }
+    }
+
     /// Adds the op that subscribes a socket, unless it is subscribed already. Returns the copy of
     /// the pattern that its subscribers share.
     pub fn subscribe(
@@ -76,11 +95,14 @@ impl Subscriptions {
         pattern: Pattern,
         most: usize,
         bundle: &mut Bundle,
-    ) -> Result<&Pattern, TooMany> {
+    ) -> Result<&Pattern, Denial> {
         let found = self.find(socket, &pattern);
         let record = match found {
             Some(record) if self.records[record as usize].is_wanted => record,
-            _ if self.subscribers[socket as usize].wanted as usize >= most => return Err(TooMany),
+            _ if self.subscribers[socket as usize].wanted as usize >= most => {
+                return Err(Denial::TooMany);
+            }
+            _ if !self.charge.pool().has_room_for_subscriptions() => return Err(Denial::NoMemory),
             _ => {
                 let record = found.unwrap_or_else(|| self.add_record(socket, pattern));
                 self.set_wanted(record, true, bundle);
@@ -188,6 +210,7 @@ impl Subscriptions {
         let group = self.find_group(&pattern, format).unwrap_or_else(|| {
             let group = self.groups.vacant_key() as u32;
             self.tree.get_or_default(&pattern).push(group);
+            self.charge.set(self.charge.bytes() + group_bytes(&pattern));
             let members = SmallVec::new();
             self.groups.insert(Group { format, members, lane: NONE, pattern, records: 0 });
             group
@@ -201,6 +224,7 @@ impl Subscriptions {
         let (place, previous) = (NONE, NONE);
         let record =
             Record { socket, group, is_wanted: false, in_flight: 0, place, previous, next };
+        self.charge.set(self.charge.bytes() + RECORD_BYTES);
         self.records.insert(record);
         self.index.insert((socket, group), id);
         id
@@ -210,6 +234,7 @@ impl Subscriptions {
     fn remove_record(&mut self, id: u32) -> bool {
         let Record { socket, group, previous, next, .. } = self.records.remove(id as usize);
         self.index.remove(&(socket, group));
+        self.charge.set(self.charge.bytes() - RECORD_BYTES);
         match previous {
             NONE => self.subscribers[socket as usize].first_record = next,
             _ => self.records[previous as usize].next = next,
@@ -222,6 +247,7 @@ impl Subscriptions {
             return false;
         }
         let pattern = self.groups.remove(group as usize).pattern;
+        self.charge.set(self.charge.bytes() - group_bytes(&pattern));
         let siblings = self.tree.get_or_default(&pattern);
         siblings.retain(|sibling| *sibling != group);
         if siblings.is_empty() {
@@ -229,6 +255,11 @@ impl Subscriptions {
         }
         true
     }
+}
+
+/// Its pattern is in this core's tree, and in the node's.
+fn group_bytes(pattern: &Pattern) -> usize {
+    size_of::<Group>() + 2 * pattern.footprint_bytes()
 }
 
 pub(super) struct Departure {

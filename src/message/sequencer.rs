@@ -9,6 +9,10 @@ use smallvec::SmallVec;
 use super::{Bundle, Op};
 use crate::topic::{Pattern, TopicTree};
 
+/// About 20 µs of matching under the lock. A bundle that needs more goes to every core, which is
+/// always correct, and costs little beside a bundle of that size.
+const MOST_MATCH_STEPS: usize = 1000;
+
 pub struct Sequencer {
     order: Mutex<Order>,
     /// For each core, the memory of the bundles that it has yet to finish routing.
@@ -81,20 +85,24 @@ impl Order {
     fn admit(&mut self, bundle: &Bundle, receivers: &mut [bool]) {
         receivers[bundle.origin] = true;
         let mut left_out = receivers.len() - 1;
-        let mut last_topic = None;
+        let (mut last_topic, mut steps) = (None, 0);
         for op in bundle.ops() {
             match op {
                 Op::Subscribe { pattern, .. } => self.count_in(pattern, bundle.origin as u32),
                 Op::Unsubscribe { pattern, .. } => self.count_out(pattern, bundle.origin as u32),
                 Op::Publish(publish) if left_out > 0 && last_topic != Some(publish.topic) => {
                     last_topic = Some(publish.topic);
-                    self.counts.for_each_match(bundle.bytes(publish.topic), |counts| {
+                    steps += self.counts.for_each_match(bundle.bytes(publish.topic), |counts| {
                         for count in counts {
                             let known =
                                 std::mem::replace(&mut receivers[count.core as usize], true);
                             left_out -= usize::from(!known);
                         }
                     });
+                    if steps > MOST_MATCH_STEPS {
+                        receivers.fill(true);
+                        left_out = 0;
+                    }
                 }
                 _ => {}
             }

@@ -169,7 +169,11 @@ impl Connection {
         let taken = match result {
             Ok(taken) => taken,
             Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
-            Err(_) => return Written::Failed,
+            Err(_) => {
+                // Usually the connection is gone already. If not, it must not go on with a hole.
+                _ = self.socket.shutdown(Shutdown::Both);
+                return Written::Failed;
+            }
         };
         self.sent_bytes += taken as u64;
         self.awaits_room = taken < slices.iter().map(|slice| slice.len()).sum();

@@ -95,6 +95,18 @@ mod linux {
         Duration::ZERO
     }
 
+    /// Left to itself, glibc raises its thresholds after large frees, and then keeps tens of
+    /// megabytes for each thread that [`release_free_memory`] cannot reach. This is for the whole
+    /// process, so only a program may call it.
+    pub fn bound_allocator_slack() {
+        #[cfg(target_env = "gnu")]
+        // SAFETY: it takes no pointer, and locks the allocator's own state.
+        unsafe {
+            libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
+            libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+        }
+    }
+
     /// Asks the allocator to give its free pages back to the kernel.
     pub fn release_free_memory() {
         #[cfg(target_env = "gnu")]
@@ -128,6 +140,8 @@ mod elsewhere {
     pub fn wait_precisely(_poller: RawFd, timeout: Duration) -> Duration {
         timeout
     }
+
+    pub fn bound_allocator_slack() {}
 
     pub fn release_free_memory() {}
 }

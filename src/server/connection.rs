@@ -65,6 +65,9 @@ impl Core {
         }));
         self.fanout.add_socket(token);
         io.timers.set(token, io.now() + self.node.config.handshake_timeout);
+        if self.node.is_stopping() {
+            self.close(io, token, CloseReason::Shutdown);
+        }
     }
 
     pub(super) fn receive(&mut self, io: &mut Io, token: Token, input: &mut [u8]) {
@@ -180,7 +183,9 @@ impl Core {
             }
             bundle.push(Op::End { socket: token });
         }
-        self.connections[token as usize] = Connection::Closing(Closing::default());
+        let departed = io.backend.send_progress(token).departed;
+        self.connections[token as usize] =
+            Connection::Closing(Closing { departed, ..Closing::default() });
         io.timers.set(token, io.now() + LINGER);
         self.record_close(&reason, io.now());
     }

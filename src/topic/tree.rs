@@ -59,6 +59,16 @@ impl<T> Default for Node<T> {
     }
 }
 
+impl Pattern {
+    /// About the most memory that it can take in one tree.
+    pub fn footprint_bytes(&self) -> usize {
+        const ENTRY_BYTES: usize = 64;
+        const NODE_BYTES: usize = 320;
+        let nodes = if self.is_literal { 0 } else { steps(self).take(MOST_LEVELS).count() };
+        ENTRY_BYTES + self.as_bytes().len() + nodes * NODE_BYTES
+    }
+}
+
 impl<T> TopicTree<T> {
     pub fn get(&self, pattern: &Pattern) -> Option<&T> {
         if pattern.is_literal {
@@ -104,15 +114,18 @@ impl<T> TopicTree<T> {
         self.root.remove(pattern, steps(pattern))
     }
 
-    /// Visits the value of each pattern that matches `topic`, once.
+    /// Visits the value of each pattern that matches `topic`, once. Returns how many nodes and
+    /// patterns it looked at, which patterns made for the purpose can drive into the thousands.
     #[inline]
-    pub fn for_each_match<'a>(&'a self, topic: &[u8], mut visit: impl FnMut(&'a T)) {
+    pub fn for_each_match<'a>(&'a self, topic: &[u8], mut visit: impl FnMut(&'a T)) -> usize {
+        let mut steps = 1;
         if let Some(value) = self.literals.get(topic) {
             visit(value);
         }
         if !self.root.is_empty() {
-            self.root.for_each_match(topic, segments(topic), &mut visit);
+            self.root.for_each_match(topic, segments(topic), &mut steps, &mut visit);
         }
+        steps
     }
 
     pub fn is_empty(&self) -> bool {
@@ -150,8 +163,10 @@ impl<T> Node<T> {
         &'a self,
         topic: &[u8],
         mut remaining: impl Iterator<Item = &'t [u8]> + Clone,
+        steps: &mut usize,
         visit: &mut impl FnMut(&'a T),
     ) {
+        *steps += 1 + self.longer.len() * MOST_LEVELS;
         let Some(segment) = remaining.next() else {
             return self.end.iter().for_each(visit);
         };
@@ -160,7 +175,7 @@ impl<T> Node<T> {
             visit(value);
         }
         for child in [self.named.get(segment), self.any.as_ref()].into_iter().flatten() {
-            child.for_each_match(topic, remaining.clone(), visit);
+            child.for_each_match(topic, remaining.clone(), steps, visit);
         }
     }
 

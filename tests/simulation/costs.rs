@@ -4,18 +4,8 @@ use std::time::Duration;
 
 use fanfare::Config;
 
-use crate::wire::{self, Frame, TEXT};
-use crate::world::World;
-
-const PLENTY: usize = usize::MAX / 2;
-/// Longer than any window, and shorter than the quiet after which spare memory is given back.
-const SETTLE: Duration = Duration::from_millis(100);
-
-fn join(world: &World, target: &str, commands: &[&str]) -> usize {
-    let mut input = wire::upgrade(target);
-    commands.iter().for_each(|command| input.extend(Frame::new(TEXT, *command).encode()));
-    world.connect(&input, PLENTY)
-}
+use crate::wire::{Frame, TEXT};
+use crate::world::{SETTLE, World};
 
 /// Sends each frame from its client, a few microseconds apart, and lets the result be flushed.
 fn play(world: &mut World, traffic: &[(usize, Vec<u8>)]) {
@@ -25,7 +15,7 @@ fn play(world: &mut World, traffic: &[(usize, Vec<u8>)]) {
     }
     world.network().reads.clear();
     for (sender, frame) in traffic {
-        world.pipe(*sender).input.extend(frame);
+        world.send(*sender, frame);
         world.run_for(Duration::from_micros(2));
     }
     world.run_for(SETTLE);
@@ -40,7 +30,7 @@ fn allocations_once_warm(world: &mut World, traffic: &[(usize, Vec<u8>)]) -> u64
 #[test]
 fn a_burst_in_a_room_is_one_write_for_each_socket_and_no_allocation() {
     let mut world = World::new(Config::default(), 2, 0);
-    let members: Vec<usize> = (0..700).map(|_| join(&world, "/room/r", &[])).collect();
+    let members: Vec<usize> = (0..700).map(|_| world.join("/room/r", &[])).collect();
     world.run_for(SETTLE);
     let message = |number: usize| Frame::new(TEXT, format!("{number:016}")).encode();
     let traffic: Vec<_> = (0..200).map(|number| (members[number * 3], message(number))).collect();
@@ -56,7 +46,7 @@ fn a_burst_in_a_room_is_one_write_for_each_socket_and_no_allocation() {
 #[test]
 fn several_topics_and_formats_are_still_one_write_and_no_allocation() {
     let mut world = World::new(Config::default(), 2, 0);
-    let publisher = join(&world, "/ws?client=ann", &[]);
+    let publisher = world.join("/ws?client=ann", &[]);
     let kinds: [(&str, &[&str]); 5] = [
         ("/ws", &[r#"{"sub":"t.0"}"#, r#"{"sub":"t.2"}"#, r#"{"sub":"*.2"}"#]),
         ("/ws", &[r#"{"sub":"t.1"}"#]),
@@ -65,7 +55,7 @@ fn several_topics_and_formats_are_still_one_write_and_no_allocation() {
         ("/room/t.2?pack=1", &[]),
     ];
     let subscribers: Vec<usize> =
-        kinds.iter().cycle().take(600).map(|(target, subs)| join(&world, target, subs)).collect();
+        kinds.iter().cycle().take(600).map(|(target, subs)| world.join(target, subs)).collect();
     world.run_for(SETTLE);
     let publish = |number| format!(r#"{{"pub":"t.{}","b":"line\n{number}"}}"#, number % 3);
     let traffic: Vec<_> =
@@ -82,12 +72,12 @@ fn several_topics_and_formats_are_still_one_write_and_no_allocation() {
 #[test]
 fn a_confirm_is_written_at_once_and_to_its_socket_alone() {
     let mut world = World::new(Config::default(), 1, 0);
-    let clients: Vec<usize> = (0..100).map(|_| join(&world, "/ws", &[r#"{"sub":"t"}"#])).collect();
+    let clients: Vec<usize> = (0..100).map(|_| world.join("/ws", &[r#"{"sub":"t"}"#])).collect();
     world.run_for(SETTLE);
     play(&mut world, &[]);
-    world.pipe(clients[0]).input.extend(Frame::new(TEXT, r#"{"pub":"t","b":1}"#).encode());
+    world.send(clients[0], &Frame::new(TEXT, r#"{"pub":"t","b":1}"#).encode());
     world.turn(0);
-    world.pipe(clients[1]).input.extend(Frame::new(TEXT, r#"{"id":1,"sub":"u"}"#).encode());
+    world.send(clients[1], &Frame::new(TEXT, r#"{"id":1,"sub":"u"}"#).encode());
     world.turn(0);
 
     assert_eq!(world.pipe(clients[1]).output, b"\x81\x0F{\"t\":\"t\",\"b\":1}\x81\x08{\"id\":1}");
@@ -99,11 +89,11 @@ fn a_confirm_is_written_at_once_and_to_its_socket_alone() {
 #[test]
 fn a_core_without_subscribers_sleeps_through_the_traffic_of_another() {
     let mut world = World::new(Config::default(), 2, 0);
-    let speaker = join(&world, "/room/a?echo=1", &[]);
-    join(&world, "/room/b", &[]);
+    let speaker = world.join("/room/a?echo=1", &[]);
+    world.join("/room/b", &[]);
     world.run_for(SETTLE);
     play(&mut world, &[]);
-    world.pipe(speaker).input.extend(Frame::new(TEXT, "hello").encode());
+    world.send(speaker, &Frame::new(TEXT, "hello").encode());
 
     assert!(world.turn(0) && !world.turn(1));
     assert_eq!(world.pipe(speaker).output, b"\x81\x05hello");

@@ -5,5 +5,6 @@ mod broker;
 mod costs;
 mod model;
 mod network;
+mod pressure;
 mod wire;
 mod world;

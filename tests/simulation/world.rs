@@ -11,6 +11,11 @@ use fanfare::Config;
 use fanfare::internals::{Core, EventLoop, Node, Wait};
 
 use crate::network::{Alarm, Network, Pipe, SimulatedBackend};
+use crate::wire::{self, Frame, TEXT};
+
+pub const PLENTY: usize = usize::MAX / 2;
+/// Longer than any window, and shorter than the quiet after which spare memory is given back.
+pub const SETTLE: Duration = Duration::from_millis(100);
 
 /// A core that is in its poll.
 struct Sleeper {
@@ -54,6 +59,17 @@ impl World {
         pipe.room = room;
         self.network().pipes.push(pipe);
         self.network().pipes.len() - 1
+    }
+
+    /// Opens a WebSocket that takes all its output, and sends it these commands.
+    pub fn join(&self, target: &str, commands: &[&str]) -> usize {
+        let client = self.connect(&wire::upgrade(target), PLENTY);
+        commands.iter().for_each(|command| self.send(client, &Frame::new(TEXT, *command).encode()));
+        client
+    }
+
+    pub fn send(&self, client: usize, input: &[u8]) {
+        self.pipe(client).input.extend(input);
     }
 
     /// Gives a core one turn, if its poll would have ended.

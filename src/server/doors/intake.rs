@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::fanout::Fanout;
+use crate::fanout::{Denial, Fanout};
 use crate::message::{Bundle, Envelope, Message};
 use crate::protocol::json::{Code, Rejection};
 use crate::protocol::{Format, Scratch};
@@ -57,8 +57,14 @@ impl Intake<'_> {
     /// Returns the copy of the pattern that its subscribers share.
     pub fn subscribe(&mut self, pattern: Pattern) -> Result<&Pattern, Rejection> {
         let most = self.node.config.max_subscriptions;
-        self.fanout.subscriptions.subscribe(self.socket, pattern, most, self.bundle).map_err(|_| {
-            Rejection::new(Code::Limit, format!("a connection may have {most} subscriptions"))
+        let outcome = self.fanout.subscriptions.subscribe(self.socket, pattern, most, self.bundle);
+        outcome.map_err(|denial| match denial {
+            Denial::TooMany => {
+                Rejection::new(Code::Limit, format!("a connection may have {most} subscriptions"))
+            }
+            Denial::NoMemory => {
+                Rejection::new(Code::Overloaded, "the server has no memory for more subscriptions")
+            }
         })
     }
 

@@ -41,9 +41,8 @@ pub fn answer(request: &Request<'_>, intake: &mut Intake<'_>) -> Result<WebSocke
         (true, true) => Format::PackedRoom,
     };
     intake.set_delivery(format, options.echo);
-    let room = options.room.map(|room| {
-        intake.subscribe(room).expect("every connection may have one subscription").clone()
-    });
+    let room = options.room.map(|room| intake.subscribe(room).cloned()).transpose();
+    let room = room.map_err(|rejection| Refusal::new(Status::Unavailable, rejection.message))?;
     intake.reply(&handshake.response());
     if let Some(greeting) = config.greeting.as_ref().filter(|_| room.is_some()) {
         intake.reply(&[&Header::new(Opcode::Text, greeting.len()), greeting.as_bytes()]);

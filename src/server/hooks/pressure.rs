@@ -1,7 +1,7 @@
 //! Keeps memory bounded: closes the largest holders when it is short, and makes publishers wait
 //! when that is not enough or a core is behind.
 
-use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -62,25 +62,23 @@ impl Core {
 
     /// Closes this core's holders, largest first, for as long as no other core has a much larger.
     fn shed(&mut self, io: &mut Io) {
-        let mut holders: Vec<(usize, Token)> = (self.connections.iter())
-            .map(|(key, _)| (self.held_bytes(key as Token), key as Token))
-            .filter(|&(held_bytes, _)| held_bytes > 0)
-            .collect();
-        holders.sort_unstable_by_key(|&holder| Reverse(holder));
-
-        let (mut next_bytes, mut closing_bytes) = (0, 0);
-        for (held_bytes, token) in holders {
-            if !self.node.pool.must_shed() || self.rival(held_bytes).is_some() {
-                next_bytes = held_bytes;
-                break;
-            }
+        let tokens = self.connections.iter().map(|(key, _)| key as Token);
+        let holders = tokens.map(|token| (self.held_bytes(token), token));
+        let mut holders: BinaryHeap<_> =
+            holders.filter(|&(held_bytes, _)| held_bytes > 0).collect();
+        while self.node.pool.must_shed()
+            && let Some(&(held_bytes, token)) = holders.peek()
+            && self.rival(held_bytes).is_none()
+        {
+            holders.pop();
             self.evict(io, token);
-            closing_bytes = self.held_bytes(token).max(closing_bytes);
+            // What it keeps in order to get its close code may still be more than others hold.
+            holders.extend(Some((self.held_bytes(token), token)).filter(|&(left, _)| left > 0));
         }
-        let largest_bytes = next_bytes.max(closing_bytes);
+        let largest_bytes = holders.peek().map_or(0, |&(held_bytes, _)| held_bytes);
         self.peer().largest_holder_bytes.store(largest_bytes, Relaxed);
-        if self.node.pool.must_shed() {
-            self.rival(next_bytes).unwrap_or(self.peer()).notify();
+        if let Some(rival) = self.rival(largest_bytes).filter(|_| self.node.pool.must_shed()) {
+            rival.notify();
         }
     }
 

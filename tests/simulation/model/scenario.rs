@@ -11,11 +11,10 @@ use super::verdict;
 use crate::broker::{Broker, Command, MOST_SUBSCRIPTIONS, Payload, Profile};
 use crate::network::Ending;
 use crate::wire::{self, BINARY, CLOSE, Frame, PING, TEXT};
-use crate::world::World;
+use crate::world::{PLENTY, World};
 
 const TOPICS: [&str; 5] = ["a", "b", "a.a", "a.b", "b.a.c"];
 const PATTERNS: [&str; 10] = ["a", "b", "a.a", "a.b", "*", "a.*", "*.b", "a.>", "*.*.c", ">"];
-const PLENTY: usize = usize::MAX / 2;
 const HOUR: Duration = Duration::from_secs(3600);
 
 pub struct Tally {
