@@ -49,3 +49,45 @@ impl Deref for InputBuffer {
         &self.bytes
     }
 }
+
+/// What a parser could not consume of one read, kept to go before the next. It takes no memory
+/// while reads end where the parser's units do.
+#[derive(Debug, Default)]
+pub struct Leftover(Option<Box<InputBuffer>>);
+
+impl Leftover {
+    /// Shows `consume` the leftover followed by `input`, and keeps what it does not split off.
+    #[inline]
+    pub fn feed<R>(
+        &mut self,
+        input: &[u8],
+        pool: &Pool,
+        consume: impl FnOnce(&mut &[u8]) -> R,
+    ) -> R {
+        let mut earlier = self.0.take();
+        let mut rest = match &mut earlier {
+            Some(earlier) => {
+                // Doubling beyond this would overstate a large unit's need by too much.
+                earlier.extend(input, earlier.len() + (4 << 20));
+                &***earlier
+            }
+            None => input,
+        };
+        let whole_len = rest.len();
+        let outcome = consume(&mut rest);
+        if rest.len() == whole_len && whole_len > input.len() {
+            self.0 = earlier;
+        } else if !rest.is_empty() {
+            self.0.insert(Box::new(InputBuffer::new(pool))).extend(rest, rest.len());
+        }
+        outcome
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    pub fn charged_bytes(&self) -> usize {
+        self.0.as_ref().map_or(0, |buffer| buffer.charged_bytes())
+    }
+}

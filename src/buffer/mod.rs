@@ -11,7 +11,7 @@ mod writes;
 
 pub use arena::{Arena, Span};
 pub use chunk::{SharedSlice, WeakSlice};
-pub use input::InputBuffer;
+pub use input::{InputBuffer, Leftover};
 pub use pool::{Account, Charge, Pool};
 pub use writes::{SliceList, Write, Written};
 

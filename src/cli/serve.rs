@@ -25,6 +25,9 @@ pub struct Serve {
     /// The address for WebSocket and HTTP; port 0 picks a free one [default: 127.0.0.1:6020]
     #[arg(long, env = "FANFARE_LISTEN", value_name = "ADDR", value_parser = units::address)]
     listen: Option<SocketAddr>,
+    /// The address for Redis clients [default: none]
+    #[arg(long, env = "FANFARE_REDIS_LISTEN", value_name = "ADDR", value_parser = units::address)]
+    redis_listen: Option<SocketAddr>,
     /// The number of event loops [default: one for each CPU that the process may use]
     #[arg(long, env = "FANFARE_CORES", value_name = "N", value_parser = units::count::<usize>)]
     cores: Option<usize>,
@@ -79,16 +82,19 @@ struct Limits {
     /// How long it then has to answer [default: 20s]
     #[arg(long, env = "FANFARE_PING_TIMEOUT", value_name = "TIME", value_parser = units::duration)]
     ping_timeout: Option<Duration>,
-    /// How long a new connection has to finish its request [default: 10s]
+    /// How long a request's head may take, or a body or Redis command stand still [default: 10s]
     #[arg(long, env = "FANFARE_HANDSHAKE_TIMEOUT", value_name = "TIME", value_parser = units::duration)]
     handshake_timeout: Option<Duration>,
     /// The most connections at once [default: what the limit on descriptors allows]
     #[arg(long, env = "FANFARE_MAX_CONNECTIONS", value_name = "N", value_parser = units::count::<usize>)]
     max_connections: Option<usize>,
-    /// The most subscriptions of one connection [default: 1024]
+    /// The most subscriptions of one WebSocket or event stream [default: 1024]
     #[arg(long, env = "FANFARE_MAX_SUBSCRIPTIONS", value_name = "N", value_parser = units::count::<usize>)]
     max_subscriptions: Option<usize>,
-    /// The most messages a second that one connection may publish; 0 or off for any [default: off]
+    /// The most subscriptions of one Redis connection [default: 1000000]
+    #[arg(long, env = "FANFARE_MAX_BACKEND_SUBSCRIPTIONS", value_name = "N", value_parser = units::count::<usize>)]
+    max_backend_subscriptions: Option<usize>,
+    /// The most messages a second that one WebSocket may publish; 0 or off for any [default: off]
     #[arg(long, env = "FANFARE_MAX_PUBLISH_RATE", value_name = "N", value_parser = rate)]
     max_publish_rate: Option<u32>,
 }
@@ -130,6 +136,7 @@ impl Serve {
         let (default, limits) = (Config::default(), self.limits);
         Config {
             listen: self.listen.unwrap_or(default.listen),
+            redis_listen: self.redis_listen,
             cores: self.cores,
             no_pin: self.no_pin.unwrap_or(default.no_pin),
             backend: match self.backend {
@@ -151,6 +158,9 @@ impl Serve {
             handshake_timeout: limits.handshake_timeout.unwrap_or(default.handshake_timeout),
             max_connections: limits.max_connections,
             max_subscriptions: limits.max_subscriptions.unwrap_or(default.max_subscriptions),
+            max_backend_subscriptions: limits
+                .max_backend_subscriptions
+                .unwrap_or(default.max_backend_subscriptions),
             max_publish_rate: limits.max_publish_rate.filter(|&rate| rate > 0),
         }
     }

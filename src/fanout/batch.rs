@@ -151,6 +151,17 @@ impl Batch {
         self.add_item(span, encoded.envelope)
     }
 
+    /// Adds an item that repeats the bytes of `item` from `start` on, and completes the last one.
+    pub fn add_continuation(&mut self, item: u32, start: usize) -> u32 {
+        let whole = self.items[item as usize].span;
+        self.items.push(Item {
+            span: whole.slice(start as u32, whole.len),
+            envelope: Envelope::Continuation,
+        });
+        self.count_repeat(item);
+        self.items.len() as u32 - 1
+    }
+
     pub fn add_reply(&mut self, socket: u32, bytes: &[u8], envelope: Envelope) {
         let span = self.arena.append(REPLY_TAPE, [bytes]);
         let (item, index) = (self.add_item(span, envelope), self.recipient_index(socket));

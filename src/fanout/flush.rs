@@ -74,9 +74,7 @@ impl Fanout {
         let (staging, outboxes) = (&mut self.staging, &mut self.outboxes);
         let slice = ..self.urgent.len().min(MOST_SOCKETS);
         for &socket in self.urgent.range(slice) {
-            for (lane, member) in self.subscriptions.lanes_of(socket) {
-                self.open.add_due(lane, member);
-            }
+            self.subscriptions.add_dues(socket, &mut self.open);
         }
         for batch in [&mut self.frozen, &mut self.open] {
             for &socket in self.urgent.range(slice) {

@@ -25,7 +25,8 @@ use std::collections::VecDeque;
 use std::io::IoSlice;
 
 use crate::buffer::{Pool, Write};
-use crate::protocol::{Format, Scratch};
+use crate::message::Bundle;
+use crate::protocol::{Encoder, Format};
 use batch::Batch;
 use staging::Staging;
 
@@ -62,7 +63,7 @@ pub struct Fanout {
     /// Sockets with a reply in the open batch, which do not wait for the window.
     urgent: VecDeque<u32>,
     staging: Staging,
-    scratch: Scratch,
+    encoder: Encoder,
     batch_bytes: usize,
     /// The patterns that routing has tried since the last flush.
     match_steps: usize,
@@ -79,7 +80,7 @@ impl Fanout {
             flush_cursor: None,
             urgent: VecDeque::new(),
             staging: Staging::new(pool),
-            scratch: Scratch::new(),
+            encoder: Encoder::default(),
             batch_bytes: limits.batch_bytes,
             match_steps: 0,
         }
@@ -92,8 +93,8 @@ impl Fanout {
     }
 
     /// Says how a socket is to receive messages, and whether those include its own.
-    pub fn set_delivery(&mut self, socket: u32, format: Format, echo: bool) {
-        self.subscriptions.set_format(socket, format);
+    pub fn set_delivery(&mut self, socket: u32, format: Format, echo: bool, bundle: &mut Bundle) {
+        self.subscriptions.set_format(socket, format, bundle);
         self.outboxes[socket].echo = echo;
     }
 
@@ -102,6 +103,6 @@ impl Fanout {
         self.open.release_if_empty();
         self.frozen.release_if_empty();
         self.staging = Staging::new(self.outboxes.pool());
-        self.scratch = Scratch::new();
+        self.encoder = Encoder::default();
     }
 }

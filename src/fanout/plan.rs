@@ -116,8 +116,11 @@ impl Joiner<'_> {
     #[inline]
     fn push(&mut self, Item { span, envelope }: Item) {
         self.steps += 1;
-        let mut continues = self.envelope.replace(envelope) == Some(envelope);
-        if envelope != Envelope::None {
+        let mut continues = self.envelope.is_some_and(|last| last.takes(envelope));
+        if !continues {
+            self.envelope = Some(envelope);
+        }
+        if envelope.is_pack() {
             match self.packs.last_mut() {
                 Some(pack) if continues && pack.len + span.len <= MOST_PIECE_BYTES => {
                     pack.len += span.len;

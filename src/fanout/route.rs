@@ -1,9 +1,10 @@
 //! Carries out a bundle's ops on the open batch.
 
+use std::collections::VecDeque;
 use std::time::Instant;
 
 use super::{Fanout, NONE};
-use crate::message::{Bundle, Message, Op};
+use crate::message::{Answer, Bundle, Envelope, Message, Op};
 use crate::protocol::Format;
 
 /// A few milliseconds of matching, after which the loop attends to its sockets.
@@ -15,13 +16,13 @@ impl Fanout {
         self.open.size_bytes() >= self.batch_bytes
     }
 
-    /// Routes ops from index `next` on, until the batch or the turn is full, and returns the index of the first
-    /// that is left. `is_local` tells that the bundle is this core's own.
+    /// Routes ops from index `next` on, until the batch or the turn is full, and returns the index
+    /// of the first that is left. `answers` comes with this core's own bundles, and with no others.
     pub fn route(
         &mut self,
         bundle: &Bundle,
         mut next: usize,
-        is_local: bool,
+        mut answers: Option<&mut VecDeque<Answer>>,
         now: Instant,
     ) -> usize {
         let mut has_added = false;
@@ -29,13 +30,13 @@ impl Fanout {
             && !self.is_full()
             && self.match_steps < MOST_MATCH_STEPS
         {
-            match op {
-                Op::Publish(publish) => {
-                    let sender = Some(publish.sender).filter(|_| is_local);
+            match (op, &mut answers) {
+                (Op::Publish(publish), answers) => {
+                    let sender = answers.is_some().then_some(publish.sender);
                     has_added |= self.publish(bundle.message(publish), sender);
                 }
-                _ if is_local => self.apply_local(op, bundle),
-                _ => {}
+                (_, Some(answers)) => self.apply_local(op, bundle, answers),
+                (_, None) => {}
             }
             next += 1;
         }
@@ -46,7 +47,7 @@ impl Fanout {
         next
     }
 
-    fn apply_local(&mut self, op: &Op, bundle: &Bundle) {
+    fn apply_local(&mut self, op: &Op, bundle: &Bundle, answers: &mut VecDeque<Answer>) {
         match *op {
             Op::Publish(_) => unreachable!("publishes are routed by every core"),
             Op::Subscribe { subscription, .. } => {
@@ -63,6 +64,12 @@ impl Fanout {
             }
             Op::Reply { socket, bytes, envelope } => {
                 self.open.add_reply(socket, bundle.bytes(bytes), envelope);
+                self.make_urgent(socket);
+            }
+            Op::Ask(_) => {}
+            Op::Answer { socket } => {
+                let answer = answers.pop_front().expect("it was answered when it was ordered");
+                self.open.add_reply(socket, self.encoder.answer(answer), Envelope::None);
                 self.make_urgent(socket);
             }
             Op::End { socket } => {
@@ -85,27 +92,36 @@ impl Fanout {
         let skipped = sender.filter(|&socket| !self.outboxes[socket].echo);
         let (batch, groups) = (&mut self.open, &mut self.subscriptions.groups);
         let mut items = [NONE; Format::COUNT];
-        self.match_steps += self.subscriptions.tree.for_each_match(message.topic, |matched| {
-            for &id in matched {
-                let group = &mut groups[id as usize];
-                match group.members[..] {
-                    [] => continue,
-                    [only] if Some(only.socket) == skipped => continue,
-                    _ => {}
+        self.match_steps +=
+            self.subscriptions.tree.for_each_match(message.namespace, message.topic, |matched| {
+                for &id in matched {
+                    let group = &mut groups[id as usize];
+                    match group.members[..] {
+                        [] => continue,
+                        [only] if Some(only.socket) == skipped => continue,
+                        _ => {}
+                    }
+                    let item = &mut items[group.format as usize];
+                    if *item == NONE {
+                        let encoded = self.encoder.message(group.format, message);
+                        *item = batch.add_message(group.format, encoded);
+                    } else {
+                        batch.count_repeat(*item);
+                    }
+                    if group.lane == NONE {
+                        group.lane = batch.add_lane(id, group.members.len());
+                    }
+                    let mut item = *item;
+                    if let Some((opening, replaced)) =
+                        self.encoder.opening(group.format, &group.pattern)
+                    {
+                        let opening = batch.add_message(group.format, opening);
+                        batch.add_to_lane(group.lane, opening);
+                        item = batch.add_continuation(item, replaced);
+                    }
+                    batch.add_to_lane(group.lane, item);
                 }
-                let item = &mut items[group.format as usize];
-                if *item == NONE {
-                    let encoded = group.format.encode(message, &mut self.scratch);
-                    *item = batch.add_message(group.format, encoded);
-                } else {
-                    batch.count_repeat(*item);
-                }
-                if group.lane == NONE {
-                    group.lane = batch.add_lane(id, group.members.len());
-                }
-                batch.add_to_lane(group.lane, *item);
-            }
-        });
+            });
         if let Some(socket) = skipped {
             match items[self.subscriptions.format(socket) as usize] {
                 NONE => {}

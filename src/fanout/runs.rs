@@ -55,7 +55,7 @@ impl Runs {
             }
             match self.segments[first_segment..].last_mut() {
                 Some(last)
-                    if last.envelope == item.envelope
+                    if last.envelope.takes(item.envelope)
                         && last.span.is_followed_by(item.span)
                         && last.span.len + item.span.len <= MOST_PIECE_BYTES =>
                 {

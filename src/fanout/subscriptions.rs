@@ -9,6 +9,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::NONE;
+use super::batch::Batch;
 use crate::buffer::{Account, Charge, Pool};
 use crate::message::{Bundle, Op};
 use crate::protocol::Format;
@@ -20,7 +21,7 @@ pub(super) struct Group {
     pub members: SmallVec<[Member; 1]>,
     /// Its lane in the open batch, if it has had a message since the last flush.
     pub lane: u32,
-    pattern: Pattern,
+    pub pattern: Pattern,
     /// Its records, whether they are members yet or not.
     records: u32,
 }
@@ -51,6 +52,7 @@ struct Record {
 struct Subscriber {
     format: Format,
     first_record: u32,
+    records: u32,
     wanted: u32,
 }
 
@@ -119,6 +121,32 @@ impl Subscriptions {
         }
     }
 
+    /// How many subscriptions a socket has, as of its last command.
+    pub fn count(&self, socket: u32) -> usize {
+        self.subscribers[socket as usize].wanted as usize
+    }
+
+    /// Their patterns, the newest first.
+    pub fn patterns(&self, socket: u32) -> impl Iterator<Item = &Pattern> {
+        let wanted = self.records_of(socket).filter(|record| record.is_wanted);
+        wanted.map(|record| &self.groups[record.group as usize].pattern)
+    }
+
+    /// Changes a socket's format. Its subscriptions follow, at one point in the stream.
+    pub(super) fn set_format(&mut self, socket: u32, format: Format, bundle: &mut Bundle) {
+        if self.format(socket) == format {
+            return;
+        }
+        let patterns: Vec<Pattern> = self.patterns(socket).cloned().collect();
+        self.unsubscribe_all(socket, bundle);
+        self.subscribers[socket as usize].format = format;
+        for pattern in patterns.into_iter().rev() {
+            let record =
+                self.find(socket, &pattern).unwrap_or_else(|| self.add_record(socket, pattern));
+            self.set_wanted(record, true, bundle);
+        }
+    }
+
     pub fn unsubscribe_all(&mut self, socket: u32, bundle: &mut Bundle) {
         let mut record = self.subscribers[socket as usize].first_record;
         while record != NONE {
@@ -128,7 +156,7 @@ impl Subscriptions {
     }
 
     pub(super) fn add_socket(&mut self, socket: u32) {
-        let fresh = Subscriber { format: Format::Json, first_record: NONE, wanted: 0 };
+        let fresh = Subscriber { format: Format::Json, first_record: NONE, records: 0, wanted: 0 };
         if self.subscribers.len() <= socket as usize {
             self.subscribers.resize(socket as usize + 1, fresh);
         }
@@ -137,10 +165,6 @@ impl Subscriptions {
 
     pub(super) fn format(&self, socket: u32) -> Format {
         self.subscribers[socket as usize].format
-    }
-
-    pub(super) fn set_format(&mut self, socket: u32, format: Format) {
-        self.subscribers[socket as usize].format = format;
     }
 
     /// Carries out a routed [`Op::Subscribe`].
@@ -167,15 +191,31 @@ impl Subscriptions {
         Departure { member, lane, group_is_gone }
     }
 
-    /// The lanes of the open batch that a socket is on, each with its membership.
-    pub(super) fn lanes_of(&self, socket: u32) -> impl Iterator<Item = (u32, Member)> {
+    /// Makes a socket due the lanes of the open batch that it is on. It goes through whichever are
+    /// fewer, since a backend may have a million subscriptions, and a batch as many lanes.
+    pub(super) fn add_dues(&self, socket: u32, batch: &mut Batch) {
+        let add = |record: &Record, batch: &mut Batch| {
+            let group = &self.groups[record.group as usize];
+            if let Some(&member) = group.members.get(record.place as usize)
+                && group.lane != NONE
+            {
+                batch.add_due(group.lane, member);
+            }
+        };
+        if self.subscribers[socket as usize].records as usize <= batch.lanes.len() {
+            return self.records_of(socket).for_each(|record| add(record, batch));
+        }
+        for lane in 0..batch.lanes.len() {
+            if let Some(&record) = self.index.get(&(socket, batch.lanes[lane].group)) {
+                add(&self.records[record as usize], batch);
+            }
+        }
+    }
+
+    fn records_of(&self, socket: u32) -> impl Iterator<Item = &Record> {
         let record = |id: u32| self.records.get(id as usize);
         let first = record(self.subscribers[socket as usize].first_record);
-        std::iter::successors(first, move |current| record(current.next)).filter_map(|record| {
-            let group = &self.groups[record.group as usize];
-            let member = group.members.get(record.place as usize)?;
-            (group.lane != NONE).then_some((group.lane, *member))
-        })
+        std::iter::successors(first, move |current| record(current.next))
     }
 
     fn find(&self, socket: u32, pattern: &Pattern) -> Option<u32> {
@@ -216,6 +256,7 @@ impl Subscriptions {
             group
         });
         self.groups[group as usize].records += 1;
+        self.subscribers[socket as usize].records += 1;
         let id = self.records.vacant_key() as u32;
         let next = std::mem::replace(&mut self.subscribers[socket as usize].first_record, id);
         if next != NONE {
@@ -242,6 +283,7 @@ impl Subscriptions {
         if next != NONE {
             self.records[next as usize].previous = previous;
         }
+        self.subscribers[socket as usize].records -= 1;
         self.groups[group as usize].records -= 1;
         if self.groups[group as usize].records > 0 {
             return false;

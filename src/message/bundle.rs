@@ -1,8 +1,8 @@
 //! What one core accepted in one turn, in the order in which it was accepted.
 
-use super::{Envelope, Kind, Message};
+use super::{Envelope, Kind, Message, Query};
 use crate::buffer::{Account, Charge, Pool, reserved_bytes};
-use crate::topic::Pattern;
+use crate::topic::{Namespace, Pattern};
 
 /// A stretch of the bundle's bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -14,7 +14,10 @@ pub struct Stretch {
 #[derive(Debug)]
 pub struct Publish {
     pub sender: u32,
+    /// Whether it is also a query, for the number of subscriptions that it matches.
+    pub(super) is_counted: bool,
     kind: Kind,
+    pub(super) namespace: Namespace,
     pub(super) topic: Stretch,
     from: Stretch,
     payload: Stretch,
@@ -38,6 +41,13 @@ pub enum Op {
         socket: u32,
         bytes: Stretch,
         envelope: Envelope,
+    },
+    /// Answered when the bundle is ordered, as of this point.
+    Ask(Box<Query>),
+    /// Replies with the answer to the next query. The two are separate ops so that the reply can
+    /// precede what it counts.
+    Answer {
+        socket: u32,
     },
     /// The socket's output is complete.
     End {
@@ -75,7 +85,7 @@ impl Bundle {
     }
 
     #[inline]
-    pub fn publish(&mut self, sender: u32, message: Message<'_>) {
+    pub fn publish(&mut self, sender: u32, message: Message<'_>, is_counted: bool) {
         for (index, name) in [message.topic, message.from].into_iter().enumerate() {
             if self.bytes(self.last_names[index]) != name {
                 self.last_names[index] = self.store(&[name]);
@@ -83,12 +93,32 @@ impl Bundle {
         }
         let [topic, from] = self.last_names;
         let payload = self.store(&[message.payload]);
-        self.push(Op::Publish(Publish { sender, kind: message.kind, topic, from, payload }));
+        let Message { kind, namespace, .. } = message;
+        self.push(Op::Publish(Publish {
+            sender,
+            is_counted,
+            kind,
+            namespace,
+            topic,
+            from,
+            payload,
+        }));
     }
 
     pub fn reply(&mut self, socket: u32, parts: &[&[u8]], envelope: Envelope) {
         let bytes = self.store(parts);
         self.push(Op::Reply { socket, bytes, envelope });
+    }
+
+    /// Takes back the ops from index `start` on, which must all be publishes.
+    pub fn retract(&mut self, start: usize) {
+        assert!(self.ops.drain(start..).all(|op| matches!(op, Op::Publish(_))));
+    }
+
+    /// Moves the replies among the ops from index `start` on ahead of the others, so that no message
+    /// that those cause can arrive between them.
+    pub fn hoist_replies(&mut self, start: usize) {
+        self.ops[start..].sort_by_key(|op| !matches!(op, Op::Reply { .. } | Op::Answer { .. }));
     }
 
     /// The core that accepted it.
@@ -103,6 +133,7 @@ impl Bundle {
     #[inline]
     pub fn message(&self, publish: &Publish) -> Message<'_> {
         Message {
+            namespace: publish.namespace,
             topic: self.bytes(publish.topic),
             from: self.bytes(publish.from),
             kind: publish.kind,

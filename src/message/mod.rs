@@ -3,12 +3,19 @@
 //! Nothing here knows a wire format, a socket or the time.
 
 mod bundle;
+mod census;
 mod sealer;
 mod sequencer;
 
 pub use bundle::{Bundle, Op};
+pub use census::{Answer, Query};
 pub use sealer::Sealer;
-pub use sequencer::Sequencer;
+pub use sequencer::{Inbox, Sequencer};
+
+use crate::topic::Namespace;
+
+/// The longest name that a sender may have.
+pub const MOST_NAME_BYTES: usize = 1024;
 
 /// What a payload is known to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,12 +24,15 @@ pub enum Kind {
     Json,
     /// Valid UTF-8.
     Text,
+    /// Any bytes.
+    Bytes,
     /// Any bytes, which their sender marked as binary.
     Binary,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Message<'a> {
+    pub namespace: Namespace,
     pub topic: &'a [u8],
     /// The sender's name, in UTF-8; empty if it has none.
     pub from: &'a [u8],
@@ -30,13 +40,33 @@ pub struct Message<'a> {
     pub payload: &'a [u8],
 }
 
+impl<'a> Message<'a> {
+    /// A message to a topic, from a sender with no name.
+    pub fn new(topic: &'a [u8], kind: Kind, payload: &'a [u8]) -> Self {
+        Self { namespace: Namespace::Topics, topic, from: b"", kind, payload }
+    }
+}
+
 /// What encoded bytes still need around them before they are sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Envelope {
     /// Nothing: they are ready for the wire.
     None,
+    /// The item before them, with which they make one message.
+    Continuation,
     /// A pack of text, which they may share with their neighbours.
     Text,
     /// A pack of binary, likewise.
     Binary,
+}
+
+impl Envelope {
+    pub fn is_pack(self) -> bool {
+        matches!(self, Envelope::Text | Envelope::Binary)
+    }
+
+    /// Whether adjacent bytes in `next` can be handled as more of these.
+    pub fn takes(self, next: Envelope) -> bool {
+        self == next || next == Envelope::Continuation
+    }
 }

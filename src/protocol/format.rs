@@ -1,9 +1,11 @@
 //! The wire formats in which messages are delivered. This is all that fan-out knows of protocols.
 
-use super::json;
+use super::resp::{self, Version};
 use super::websocket::{Header, Opcode};
-use crate::message::{Envelope, Kind, Message};
+use super::{json, sse};
+use crate::message::{Answer, Envelope, Kind, Message};
 use crate::record::json_string;
+use crate::topic::{Pattern, Syntax};
 
 /// Precedes each item for a packed JSON client. Valid JSON cannot contain it.
 const RECORD_SEPARATOR: u8 = 0x1E;
@@ -15,6 +17,19 @@ pub enum Format {
     PackedJson,
     Room,
     PackedRoom,
+    /// Server-sent events for HTTP/1.0, which ends a body by closing.
+    Sse,
+    ChunkedSse,
+    Resp2,
+    Resp3,
+}
+
+impl Format {
+    pub const COUNT: usize = Format::Resp3 as usize + 1;
+
+    fn resp_version(self) -> Version {
+        if self == Format::Resp3 { Version::Three } else { Version::Two }
+    }
 }
 
 /// An encoded item: `header`, then `body`.
@@ -24,51 +39,93 @@ pub struct Encoded<'a> {
     pub envelope: Envelope,
 }
 
-/// A buffer for encoding, shared by all of a core's connections.
-pub type Scratch = Vec<u8>;
-
-impl Format {
-    pub const COUNT: usize = Format::PackedRoom as usize + 1;
+impl<'a> Encoded<'a> {
+    fn bare(body: &'a [u8]) -> Self {
+        Self { header: Header::default(), body, envelope: Envelope::None }
+    }
 
     #[inline]
-    pub fn encode<'a>(self, message: Message<'a>, scratch: &'a mut Scratch) -> Encoded<'a> {
-        match self {
+    fn websocket(format: Format, envelope: Envelope, body: &'a [u8]) -> Self {
+        match format {
+            Format::PackedJson | Format::PackedRoom => Self { envelope, ..Self::bare(body) },
+            _ => Self { header: pack_header(envelope, body.len()), ..Self::bare(body) },
+        }
+    }
+}
+
+/// Holds the buffers that encoding needs, so that it allocates nothing once they have grown.
+#[derive(Default)]
+pub struct Encoder {
+    item: Vec<u8>,
+    unescaped: Vec<u8>,
+}
+
+impl Encoder {
+    #[inline]
+    pub fn message<'a>(&'a mut self, format: Format, message: Message<'a>) -> Encoded<'a> {
+        match format {
             Format::Json | Format::PackedJson => {
-                self.json_item(scratch, |out| json::write_delivery(message, out))
+                self.json_item(format, |out| json::write_delivery(message, out))
             }
-            Format::Room | Format::PackedRoom => match (message.kind, message.payload) {
-                (Kind::Json, literal @ [b'"', ..]) => {
-                    self.item(Envelope::Text, json_string::content(literal, scratch).text)
-                }
-                (Kind::Json | Kind::Text, text) => self.item(Envelope::Text, text),
-                (Kind::Binary, bytes) => self.item(Envelope::Binary, bytes),
-            },
+            Format::Room | Format::PackedRoom => {
+                let is_text = match message.kind {
+                    Kind::Json | Kind::Text => true,
+                    Kind::Bytes => simdutf8::basic::from_utf8(message.payload).is_ok(),
+                    Kind::Binary => false,
+                };
+                let envelope = if is_text { Envelope::Text } else { Envelope::Binary };
+                Encoded::websocket(format, envelope, plain_payload(message, &mut self.unescaped))
+            }
+            Format::Sse | Format::ChunkedSse => {
+                self.item.clear();
+                sse::write_delivery(message, format == Format::ChunkedSse, &mut self.item);
+                Encoded::bare(&self.item)
+            }
+            Format::Resp2 | Format::Resp3 => {
+                let payload = plain_payload(message, &mut self.unescaped);
+                let mut writer = resp::Writer::new(format.resp_version(), &mut self.item);
+                writer.message_opening(message.namespace).bulk(message.topic).bulk(payload);
+                Encoded::bare(&self.item)
+            }
         }
     }
 
-    /// Encodes the JSON that `write` appends, for a client of one of the JSON formats.
+    /// For a subscription whose deliveries name it, and so come apart from those of any other: how
+    /// they open, and how many bytes of the ordinary encoding that replaces. The rest is shared.
     #[inline]
-    pub fn json_item(self, scratch: &mut Scratch, write: impl FnOnce(&mut Vec<u8>)) -> Encoded<'_> {
-        scratch.clear();
-        if self == Format::PackedJson {
-            scratch.push(RECORD_SEPARATOR);
+    pub fn opening(&mut self, format: Format, pattern: &Pattern) -> Option<(Encoded<'_>, usize)> {
+        if pattern.syntax() != Syntax::Glob {
+            return None;
         }
-        write(scratch);
-        self.item(Envelope::Text, scratch)
+        resp::Writer::new(format.resp_version(), &mut self.item).glob_opening(pattern.as_bytes());
+        Some((Encoded::bare(&self.item), resp::MESSAGE_OPENING_BYTES))
     }
 
+    /// Only Redis clients ask, and both versions write an answer alike.
     #[inline]
-    fn item(self, envelope: Envelope, body: &[u8]) -> Encoded<'_> {
-        match self {
-            Format::PackedJson | Format::PackedRoom => {
-                Encoded { header: Header::default(), body, envelope }
-            }
-            Format::Json | Format::Room => Encoded {
-                header: pack_header(envelope, body.len()),
-                body,
-                envelope: Envelope::None,
-            },
+    pub fn answer(&mut self, answer: Answer) -> &[u8] {
+        resp::Writer::new(Version::Two, &mut self.item).answer(answer);
+        &self.item
+    }
+
+    /// Encodes the JSON that `write` appends, for a client of `/ws`.
+    #[inline]
+    pub fn json_item(&mut self, format: Format, write: impl FnOnce(&mut Vec<u8>)) -> Encoded<'_> {
+        self.item.clear();
+        if format == Format::PackedJson {
+            self.item.push(RECORD_SEPARATOR);
         }
+        write(&mut self.item);
+        Encoded::websocket(format, Envelope::Text, &self.item)
+    }
+}
+
+/// The payload for a subscriber who does not speak JSON.
+#[inline]
+fn plain_payload<'a>(message: Message<'a>, scratch: &'a mut Vec<u8>) -> &'a [u8] {
+    match (message.kind, message.payload) {
+        (Kind::Json, literal @ [b'"', ..]) => json_string::content(literal, scratch).text,
+        (_, payload) => payload,
     }
 }
 
@@ -76,7 +133,7 @@ impl Format {
 #[inline]
 pub fn pack_header(envelope: Envelope, len: usize) -> Header {
     match envelope {
-        Envelope::None => Header::default(),
+        Envelope::None | Envelope::Continuation => Header::default(),
         Envelope::Text => Header::new(Opcode::Text, len),
         Envelope::Binary => Header::new(Opcode::Binary, len),
     }

@@ -5,6 +5,40 @@
 mod format;
 pub mod http;
 pub mod json;
+pub mod resp;
+pub mod sse;
 pub mod websocket;
 
-pub use format::{Encoded, Format, Scratch, pack_header};
+pub use format::{Encoded, Encoder, Format, pack_header};
+
+/// What some editors put before UTF-8.
+const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
+
+/// Input after which a connection cannot go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Violation {
+    Framing(&'static str),
+    NotUtf8,
+    TooBig,
+}
+
+impl Violation {
+    pub fn text(self) -> &'static str {
+        match self {
+            Violation::Framing(text) => text,
+            Violation::NotUtf8 => "text is not valid UTF-8",
+            Violation::TooBig => "message is larger than max-message",
+        }
+    }
+}
+
+pub fn without_byte_order_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text)
+}
+
+/// Quotes a client's text in an error, briefly.
+pub fn excerpt(text: &[u8]) -> String {
+    const MOST_BYTES: usize = 80;
+    let shown = String::from_utf8_lossy(&text[..text.len().min(MOST_BYTES)]);
+    format!("\"{shown}{}\"", if text.len() > MOST_BYTES { "…" } else { "" })
+}

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 /// Binds without `SO_REUSEPORT`, so that a second server on the port fails instead of silently
 /// taking half of the connections.
@@ -19,6 +19,16 @@ pub fn listen(address: SocketAddr) -> io::Result<Socket> {
     // The kernel lowers this to its own maximum.
     socket.listen(i32::from(u16::MAX))?;
     Ok(socket)
+}
+
+/// Has the kernel probe the listener's connections after `idle`, and end those that then do not
+/// answer within `timeout`.
+pub fn keep_alive(listener: &Socket, idle: Duration, timeout: Duration) -> io::Result<()> {
+    const PROBES: u32 = 4;
+    // The kernel counts these in whole seconds, in 15 bits.
+    let fit = |time: Duration| time.clamp(Duration::from_secs(1), Duration::from_secs(32_767));
+    let keepalive = TcpKeepalive::new().with_time(fit(idle)).with_interval(fit(timeout / PROBES));
+    listener.set_tcp_keepalive(&keepalive.with_retries(PROBES))
 }
 
 /// Raises the soft limit on descriptors to the hard one if it can, and returns the limit in force.
@@ -102,8 +112,8 @@ mod linux {
         #[cfg(target_env = "gnu")]
         // SAFETY: it takes no pointer, and locks the allocator's own state.
         unsafe {
-            libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
-            libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+            libc::mallopt(libc::M_TRIM_THRESHOLD, 512 << 10);
+            libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
         }
     }
 

@@ -54,6 +54,14 @@ impl Timers {
         self.link(token, self.tick_at(deadline).max(self.cursor) + 1);
     }
 
+    /// Brings the token's deadline forward to this one, unless it is earlier already.
+    pub fn set_at_latest(&mut self, token: Token, deadline: Instant) {
+        let tick = self.entries.get(token as usize).map_or(UNSET, |entry| entry.tick);
+        if tick == UNSET || tick > self.tick_at(deadline) + 1 {
+            self.set(token, deadline);
+        }
+    }
+
     pub fn cancel(&mut self, token: Token) {
         let Some(&Entry { tick, previous, next }) = self.entries.get(token as usize) else {
             return;

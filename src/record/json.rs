@@ -36,7 +36,7 @@ impl fmt::Display for SyntaxError {
 
 /// Checks that `text` is one value, and returns that without the white space around it.
 pub fn validate(text: &[u8]) -> Result<&[u8], SyntaxError> {
-    let mut scanner = Scanner { text, at: 0 };
+    let mut scanner = Scanner::new(text);
     let value = scanner.value()?;
     scanner.end()?;
     Ok(value)
@@ -49,31 +49,49 @@ pub struct Member<'a> {
 }
 
 /// Checks that `text` is one object, and shows `visit` each member once that has been checked.
+#[inline]
 pub fn for_each_member<'a>(
     text: &'a [u8],
-    mut visit: impl FnMut(Member<'a>),
+    visit: impl FnMut(Member<'a>),
 ) -> Result<(), SyntaxError> {
-    let mut scanner = Scanner { text, at: 0 };
-    scanner.expect(b'{', "an object")?;
-    if !scanner.accept(b'}') {
-        loop {
-            let key = scanner.key()?;
-            visit(Member { key, value: scanner.value()? });
-            if !scanner.accept(b',') {
-                scanner.expect(b'}', "',' or '}'")?;
-                break;
-            }
-        }
-    }
+    let mut scanner = Scanner::new(text);
+    scanner.members(visit)?;
     scanner.end()
 }
 
-struct Scanner<'a> {
+/// A position in a text. White space before a token is always passed over.
+pub struct Scanner<'a> {
     text: &'a [u8],
     at: usize,
 }
 
 impl<'a> Scanner<'a> {
+    pub fn new(text: &'a [u8]) -> Self {
+        Self { text, at: 0 }
+    }
+
+    /// Where the next token starts, or the text ends.
+    pub fn next_offset(&mut self) -> usize {
+        self.skip_space();
+        self.at
+    }
+
+    /// Passes over an object, and shows `visit` each member once that has been checked.
+    #[inline]
+    pub fn members(&mut self, mut visit: impl FnMut(Member<'a>)) -> Result<(), SyntaxError> {
+        self.expect(b'{', "an object")?;
+        if self.accept(b'}') {
+            return Ok(());
+        }
+        loop {
+            let key = self.key()?;
+            visit(Member { key, value: self.value()? });
+            if !self.accept(b',') {
+                return self.expect(b'}', "',' or '}'");
+            }
+        }
+    }
+
     /// Passes over one value. It does not recurse, so no input can exhaust the stack.
     fn value(&mut self) -> Result<&'a [u8], SyntaxError> {
         self.skip_space();
@@ -184,7 +202,7 @@ impl<'a> Scanner<'a> {
         if count == 0 { Err(self.error(Problem::Expected("a digit"))) } else { Ok(()) }
     }
 
-    fn end(&mut self) -> Result<(), SyntaxError> {
+    pub fn end(&mut self) -> Result<(), SyntaxError> {
         self.skip_space();
         match self.peek() {
             None => Ok(()),
@@ -192,11 +210,11 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    fn expect(&mut self, token: u8, what: &'static str) -> Result<(), SyntaxError> {
+    pub fn expect(&mut self, token: u8, what: &'static str) -> Result<(), SyntaxError> {
         if self.accept(token) { Ok(()) } else { Err(self.error(Problem::Expected(what))) }
     }
 
-    fn accept(&mut self, token: u8) -> bool {
+    pub fn accept(&mut self, token: u8) -> bool {
         self.skip_space();
         self.skip_one_of(&[token])
     }

@@ -1,15 +1,17 @@
 //! Every way in which a connection ends.
 
-use crate::protocol::http::Refusal;
-use crate::protocol::websocket::{Violation, code};
+use crate::protocol::Violation;
+use crate::protocol::websocket::code;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CloseReason {
-    /// The client sent a close frame, with this code.
+    /// The client asked for it, with this code if it sent one.
     Requested(Option<u16>),
-    /// The connection ended or broke without one.
+    /// The connection ended or broke without that.
     Disconnected,
-    Refused(Refusal),
+    /// Its door has told it why.
+    Refused,
+    /// A request or a command was left unfinished.
     HandshakeTimeout,
     Violation(Violation),
     RateLimited,
@@ -18,11 +20,15 @@ pub enum CloseReason {
     /// Its unfinished input was among the largest holders when memory ran short.
     Overloaded,
     Shutdown,
+    /// No further HTTP request came.
+    Idle,
+    /// HTTP came to the Redis address.
+    WrongProtocol,
 }
 
 impl CloseReason {
     /// The names under which closes are counted and logged.
-    pub const NAMES: [&str; 11] = [
+    pub const NAMES: [&str; 13] = [
         "requested",
         "disconnected",
         "refused",
@@ -34,6 +40,8 @@ impl CloseReason {
         "ping_timeout",
         "overloaded",
         "shutdown",
+        "idle",
+        "http_on_redis_port",
     ];
 
     /// Its place in [`NAMES`](Self::NAMES).
@@ -41,7 +49,7 @@ impl CloseReason {
         match self {
             Self::Requested(_) => 0,
             Self::Disconnected => 1,
-            Self::Refused(_) => 2,
+            Self::Refused => 2,
             Self::HandshakeTimeout => 3,
             Self::Violation(Violation::Framing(_) | Violation::NotUtf8) => 4,
             Self::Violation(Violation::TooBig) => 5,
@@ -50,6 +58,8 @@ impl CloseReason {
             Self::PingTimeout => 8,
             Self::Overloaded => 9,
             Self::Shutdown => 10,
+            Self::Idle => 11,
+            Self::WrongProtocol => 12,
         }
     }
 
@@ -58,27 +68,34 @@ impl CloseReason {
         matches!(self, Self::SlowConsumer | Self::PingTimeout | Self::Overloaded)
     }
 
-    /// Whether an operator may want to change a limit because of it.
+    /// Whether an operator may want to act on it.
     pub fn deserves_warning(&self) -> bool {
         use Violation::TooBig;
         matches!(
             self,
-            Self::SlowConsumer | Self::Overloaded | Self::RateLimited | Self::Violation(TooBig)
+            Self::SlowConsumer
+                | Self::Overloaded
+                | Self::RateLimited
+                | Self::WrongProtocol
+                | Self::Violation(TooBig)
         )
     }
 
-    /// The code and text of the close frame, if one is to be sent.
-    pub fn close_frame(&self) -> Option<(Option<u16>, &'static str)> {
-        let (code, text) = match *self {
-            Self::Requested(code) => return Some((code, "")),
-            Self::Disconnected | Self::Refused(_) | Self::HandshakeTimeout => return None,
-            Self::Violation(violation) => violation.code_and_reason(),
+    /// What a subscriber is told when the server ends its connection, on any door.
+    pub fn code_and_text(&self) -> Option<(u16, &'static str)> {
+        Some(match *self {
+            Self::Requested(_)
+            | Self::Disconnected
+            | Self::Refused
+            | Self::HandshakeTimeout
+            | Self::Idle
+            | Self::WrongProtocol => return None,
+            Self::Violation(violation) => (violation.close_code(), violation.text()),
             Self::RateLimited => (code::POLICY, "rate_limited"),
             Self::SlowConsumer => (code::SLOW_CONSUMER, "slow consumer"),
             Self::PingTimeout => (code::PING_TIMEOUT, "ping timeout"),
             Self::Overloaded => (code::TRY_LATER, "overloaded"),
             Self::Shutdown => (code::RESTARTING, "server is stopping"),
-        };
-        Some((Some(code), text))
+        })
     }
 }

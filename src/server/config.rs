@@ -32,6 +32,8 @@ pub enum Backend {
 pub struct Config {
     /// The address for WebSocket and HTTP. Port 0 picks a free port.
     pub listen: SocketAddr,
+    /// The address for Redis clients, if there is to be one.
+    pub redis_listen: Option<SocketAddr>,
     /// The number of event loops. `None` means one for each CPU that the process may use.
     pub cores: Option<usize>,
     /// Leaves the cores' threads free to move between CPUs.
@@ -60,13 +62,15 @@ pub struct Config {
     pub ping_interval: Duration,
     /// How long it then has to send something.
     pub ping_timeout: Duration,
-    /// How long a new connection has to finish its request.
+    /// How long a request's head may take, and how long a body or a Redis command may stand still.
     pub handshake_timeout: Duration,
     /// The most connections at once. `None` means what the limit on descriptors allows.
     pub max_connections: Option<usize>,
-    /// The most subscriptions of one connection.
+    /// The most subscriptions of one WebSocket or event stream.
     pub max_subscriptions: usize,
-    /// The most messages a second that one connection may publish. `None` means no limit.
+    /// The most subscriptions of one Redis connection.
+    pub max_backend_subscriptions: usize,
+    /// The most messages a second that one WebSocket may publish. `None` means no limit.
     pub max_publish_rate: Option<u32>,
 }
 
@@ -74,6 +78,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 6020).into(),
+            redis_listen: None,
             cores: None,
             no_pin: false,
             backend: Backend::Auto,
@@ -91,6 +96,7 @@ impl Default for Config {
             handshake_timeout: Duration::from_secs(10),
             max_connections: None,
             max_subscriptions: 1024,
+            max_backend_subscriptions: 1_000_000,
             max_publish_rate: None,
         }
     }
@@ -98,13 +104,16 @@ impl Default for Config {
 
 impl Config {
     pub(super) fn validate(&self) -> Result<(), Error> {
-        require(self.listen.ip().to_canonical().is_loopback() || self.allow_anonymous, || {
-            let address = self.listen;
-            format!(
-                "--listen {address} is not a loopback address, and anyone who reaches it could \
-                 publish and subscribe; add --allow-anonymous if that is intended"
-            )
-        })?;
+        for (flag, address) in [("listen", Some(self.listen)), ("redis-listen", self.redis_listen)]
+        {
+            let Some(address) = address else { continue };
+            require(address.ip().to_canonical().is_loopback() || self.allow_anonymous, || {
+                format!(
+                    "--{flag} {address} is not a loopback address, and anyone who reaches it could \
+                     publish and subscribe; add --allow-anonymous if that is intended"
+                )
+            })?;
+        }
         require(self.cores.is_none_or(|cores| (1..=MOST_CORES).contains(&cores)), || {
             format!("--cores must be from 1 to {MOST_CORES}")
         })?;
@@ -128,6 +137,7 @@ impl Config {
             ("max-backlog", self.max_backlog == 0),
             ("max-connections", self.max_connections == Some(0)),
             ("max-subscriptions", self.max_subscriptions == 0),
+            ("max-backend-subscriptions", self.max_backend_subscriptions == 0),
             ("max-publish-rate", self.max_publish_rate == Some(0)),
         ] {
             require(!is_zero, || format!("--{flag} must be more than 0"))?;

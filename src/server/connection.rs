@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use super::Core;
 use super::close_reason::CloseReason;
 use super::doors::{Door, Intake};
-use super::liveness::{Liveness, Verdict};
+use super::liveness::{Liveness, Verdict, Watch};
 use super::node::Arrival;
 use crate::fanout::Notice;
 use crate::message::{Envelope, Op};
@@ -46,7 +46,8 @@ pub struct Closing {
 }
 
 impl Core {
-    pub(super) fn open(&mut self, io: &mut Io, Arrival { socket, is_admitted }: Arrival) {
+    pub(super) fn open(&mut self, io: &mut Io, arrival: Arrival) {
+        let Arrival { socket, entrance, is_admitted } = arrival;
         let token = self.connections.vacant_key() as Token;
         if let Err(error) = io.backend.attach(token, socket) {
             self.warn_of_refusals(io.now(), &format_args!("cannot watch a socket: {error}"));
@@ -56,7 +57,7 @@ impl Core {
             }
             return;
         }
-        let (door, liveness) = (Door::new(), Liveness::new(io.now()));
+        let (door, liveness) = (Door::new(entrance, &self.node, io.now()), Liveness::new(io.now()));
         self.connections.insert(Connection::Open(Open {
             door,
             liveness,
@@ -73,13 +74,15 @@ impl Core {
     pub(super) fn receive(&mut self, io: &mut Io, token: Token, input: &mut [u8]) {
         self.tidying.note_traffic(input.len(), io.now());
         let Some((door, liveness, mut intake)) = self.intake(token, io.now()) else { return };
-        let was_in_handshake = door.is_in_handshake();
+        let (config, kind) = (&intake.node.config, std::mem::discriminant(door));
         liveness.note_input(io.now());
         if let Err(reason) = door.receive(input, &mut intake) {
             return self.close(io, token, reason);
         }
-        if was_in_handshake && !door.is_in_handshake() {
-            io.timers.set(token, io.now() + intake.node.config.ping_interval);
+        if std::mem::discriminant(door) != kind {
+            io.timers.set(token, io.now() + config.ping_interval);
+        } else if let Watch::Until(deadline, _) = door.watch(config) {
+            io.timers.set_at_latest(token, deadline);
         }
         let (has_published, held_bytes) = (intake.has_published, door.held_bytes());
         self.note_holder(held_bytes);
@@ -104,15 +107,15 @@ impl Core {
         self.fanout.outboxes.compact(token);
         let verdict = match &mut self.connections[token as usize] {
             Connection::Open(open) => {
-                let is_unread = open.is_paused || self.pressure.is_swamped;
-                if is_unread {
+                let config = &self.node.config;
+                let mut watch = open.door.watch(config);
+                if open.is_paused || self.pressure.is_swamped {
                     open.liveness.forgive(now);
+                    if let Watch::Until(deadline, _) = &mut watch {
+                        *deadline = now + config.handshake_timeout;
+                    }
                 }
-                match open.door.is_in_handshake() {
-                    true if is_unread => Verdict::Wait(now + self.node.config.handshake_timeout),
-                    true => Verdict::Close(CloseReason::HandshakeTimeout),
-                    false => open.liveness.check(now, progress, has_backlog, &self.node.config),
-                }
+                open.liveness.check(now, watch, progress, has_backlog, config)
             }
             Connection::Closing(closing) => {
                 let has_moved =
@@ -120,12 +123,13 @@ impl Core {
                 if !has_moved || !(has_backlog || progress.is_behind) {
                     return self.abort(io, token);
                 }
-                Verdict::Wait(now + LINGER)
+                Verdict::Wait(Some(now + LINGER))
             }
             Connection::Gone => unreachable!("its timer was cancelled"),
         };
         match verdict {
-            Verdict::Wait(next) => io.timers.set(token, next),
+            Verdict::Wait(None) => io.timers.cancel(token),
+            Verdict::Wait(Some(next)) => io.timers.set(token, next),
             Verdict::PingAndWait(next) => {
                 io.timers.set(token, next);
                 let (door, _, mut intake) = self.intake(token, now).expect("it is open");

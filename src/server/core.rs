@@ -7,7 +7,7 @@ use slab::Slab;
 use super::Node;
 use super::close_reason::CloseReason;
 use super::connection::Connection;
-use super::doors::Scratches;
+use super::doors::{Entrance, Scratches};
 use super::hooks::{self, Accepting, Pressure, Routing, Shutdown, Tidying};
 use super::node::Peer;
 use super::rate::Rate;
@@ -71,7 +71,7 @@ impl Service for Core {
 
     fn on_event(&mut self, io: &mut Io, event: Event<&mut [u8]>) {
         match event {
-            Event::Accepted(_, socket) => self.assign(io, socket),
+            Event::Accepted(listener, socket) => self.assign(io, Entrance::ALL[listener], socket),
             Event::AcceptFailed(error) => self.rest_from_accepting(io, &error),
             Event::Received(token, input) => self.receive(io, token, input),
             Event::Ended(token) => self.note_input_ended(io, token),

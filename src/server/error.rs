@@ -27,9 +27,9 @@ pub enum Error {
 fn listen_remedy(error: &io::Error) -> &'static str {
     match error.kind() {
         io::ErrorKind::AddrInUse => {
-            "with the address in use, stop the other server or change --listen"
+            "with the address in use, stop the other server or pick another port"
         }
-        io::ErrorKind::PermissionDenied => "give --listen a port above 1023",
-        _ => "give --listen an address of this machine",
+        io::ErrorKind::PermissionDenied => "pick a port above 1023",
+        _ => "pick an address of this machine",
     }
 }

@@ -12,9 +12,22 @@ use crate::reactor::SendProgress;
 /// A stalled connection is looked at this often at least.
 const STALL_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
+/// What a door expects of its peer, beyond taking its output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Watch {
+    /// An answer to a ping, after a silence.
+    Pings,
+    /// Nothing, but it is sent a sign of life now and then.
+    Heartbeats,
+    /// More input by this time, or it is closed for this reason.
+    Until(Instant, CloseReason),
+    Nothing,
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
-    Wait(Instant),
+    /// Look again at this time, or only when something has changed.
+    Wait(Option<Instant>),
     PingAndWait(Instant),
     Close(CloseReason),
 }
@@ -60,45 +73,63 @@ impl Liveness {
     pub fn check(
         &mut self,
         now: Instant,
+        watch: Watch,
         mut progress: SendProgress,
         has_backlog: bool,
         config: &Config,
     ) -> Verdict {
         progress.is_behind |= has_backlog;
         let current = Checkpoint { at: now, progress };
-        let mut next = now + config.ping_interval;
-
-        self.stall = has_backlog.then(|| {
-            self.stall
-                .filter(|stall| stall.progress.departed == progress.departed)
-                .unwrap_or(current)
-        });
-        if let Some(stall) = self.stall {
-            if now >= stall.at + config.write_timeout {
-                return Verdict::Close(CloseReason::SlowConsumer);
-            }
-            next = next.min(now + STALL_CHECK_INTERVAL.min(config.write_timeout / 4));
+        let unmoved = self.stall.filter(|stall| stall.progress.departed == progress.departed);
+        self.stall = has_backlog.then(|| unmoved.unwrap_or(current));
+        if self.stall.is_some_and(|stall| now >= stall.at + config.write_timeout) {
+            return Verdict::Close(CloseReason::SlowConsumer);
         }
+        let verdict = match watch {
+            Watch::Pings => self.check_ping(current, config),
+            Watch::Heartbeats if now < self.last_heard + config.ping_interval => {
+                Verdict::Wait(Some(self.last_heard + config.ping_interval))
+            }
+            Watch::Heartbeats => {
+                self.last_heard = now;
+                Verdict::PingAndWait(now + config.ping_interval)
+            }
+            Watch::Until(deadline, reason) if now >= deadline => Verdict::Close(reason),
+            Watch::Until(deadline, _) => Verdict::Wait(Some(deadline)),
+            Watch::Nothing => Verdict::Wait(None),
+        };
+        let soon = now + STALL_CHECK_INTERVAL.min(config.write_timeout / 4);
+        match verdict {
+            Verdict::Wait(next) if has_backlog => {
+                Verdict::Wait(Some(next.map_or(soon, |next| next.min(soon))))
+            }
+            Verdict::PingAndWait(next) if has_backlog => Verdict::PingAndWait(next.min(soon)),
+            verdict => verdict,
+        }
+    }
 
+    fn check_ping(&mut self, current: Checkpoint, config: &Config) -> Verdict {
+        let now = current.at;
+        // Should the answer come at once, the next ping is due this long after it.
+        let next_ping = now + config.ping_interval;
         let Some(ping) = &mut self.ping else {
             let due = self.last_heard + config.ping_interval;
             if now < due {
-                return Verdict::Wait(next.min(due));
+                return Verdict::Wait(Some(due));
             }
             self.ping = Some(current);
-            return Verdict::PingAndWait(next.min(now + config.ping_timeout));
+            return Verdict::PingAndWait(next_ping.min(now + config.ping_timeout));
         };
         if now >= ping.at + config.ping_timeout {
             // A reader that is working through earlier output may not have reached the ping. One
             // that has a backlog is judged by the write timeout instead.
-            let is_catching_up =
-                ping.progress.is_behind && progress.departed > ping.progress.departed;
-            if !is_catching_up && !has_backlog {
+            let has_moved = current.progress.departed > ping.progress.departed;
+            if !(ping.progress.is_behind && has_moved) && self.stall.is_none() {
                 return Verdict::Close(CloseReason::PingTimeout);
             }
             *ping = current;
         }
-        Verdict::Wait(next.min(ping.at + config.ping_timeout))
+        Verdict::Wait(Some(next_ping.min(ping.at + config.ping_timeout)))
     }
 }
 
@@ -113,8 +144,15 @@ mod tests {
         let (mut liveness, mut now) = (Liveness::new(start), start);
         while let second @ ..300 = (now - start).as_secs() {
             let (departed, is_behind, has_backlog) = output(second);
-            match liveness.check(now, SendProgress { departed, is_behind }, has_backlog, &config) {
-                Verdict::Wait(next) | Verdict::PingAndWait(next) => now = next,
+            match liveness.check(
+                now,
+                Watch::Pings,
+                SendProgress { departed, is_behind },
+                has_backlog,
+                &config,
+            ) {
+                Verdict::Wait(next) => now = next.unwrap(),
+                Verdict::PingAndWait(next) => now = next,
                 Verdict::Close(reason) => return Some((second, reason)),
             }
         }

@@ -1,12 +1,13 @@
 //! What all the cores of a server share.
 
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Waker;
 
 use socket2::Socket;
 
+use super::doors::Entrance;
 use super::stats::Counters;
 use super::{Config, Stats};
 use crate::buffer::{Account, Pool};
@@ -15,6 +16,7 @@ use crate::message::Sequencer;
 /// A larger batch would save few writes, and leave the CPU's cache.
 const LARGEST_BATCH_BYTES: usize = 8 << 20;
 const SMALLEST_BATCH_BYTES: usize = 32 << 10;
+const LARGEST_REQUEST_BYTES: usize = 512 << 20;
 
 pub struct Node {
     pub(super) config: Config,
@@ -23,6 +25,9 @@ pub struct Node {
     pub(super) cores: Box<[Peer]>,
     /// The cap on one batch, and on one core's queue of bundles.
     pub(super) batch_bytes: usize,
+    /// The cap on input that takes effect as one: an HTTP batch, a Redis command or transaction.
+    pub(super) request_bytes: usize,
+    client_ids: AtomicU64,
     /// Connections that count towards `max_connections`.
     admitted: AtomicUsize,
     is_stopping: AtomicBool,
@@ -44,6 +49,7 @@ pub(super) struct Peer {
 
 pub(super) struct Arrival {
     pub socket: Socket,
+    pub entrance: Entrance,
     pub is_admitted: bool,
 }
 
@@ -61,6 +67,10 @@ impl Node {
             sequencer: Sequencer::new(cores),
             cores: (0..cores).map(|_| Peer::default()).collect(),
             batch_bytes,
+            request_bytes: (config.memory_limit / 16)
+                .min(LARGEST_REQUEST_BYTES)
+                .max(config.max_message + (64 << 10)),
+            client_ids: AtomicU64::new(1),
             admitted: AtomicUsize::new(0),
             is_stopping: AtomicBool::new(false),
             config,
@@ -93,6 +103,14 @@ impl Node {
         let most = self.config.max_connections.unwrap_or(usize::MAX);
         let count_in = |admitted| (admitted < most).then_some(admitted + 1);
         self.admitted.fetch_update(Relaxed, Relaxed, count_in).is_ok()
+    }
+
+    pub(super) fn connections(&self) -> usize {
+        self.admitted.load(Relaxed)
+    }
+
+    pub(super) fn next_client_id(&self) -> u64 {
+        self.client_ids.fetch_add(1, Relaxed)
     }
 
     pub(super) fn release(&self) {

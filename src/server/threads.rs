@@ -20,6 +20,7 @@ const DESCRIPTORS_PER_CORE: usize = 2;
 pub struct Server {
     node: Arc<Node>,
     address: SocketAddr,
+    redis_address: Option<SocketAddr>,
     threads: Vec<JoinHandle<io::Result<()>>>,
 }
 
@@ -43,24 +44,39 @@ impl Server {
         let max_connections = *config.max_connections.get_or_insert(affordable);
         let cpus = if config.no_pin { Vec::new() } else { os::allowed_cpus() };
 
-        let failed = |source| Error::Listen { address: config.listen, source };
-        let listener = os::listen(config.listen).map_err(failed)?;
-        let address = listener.local_addr()?.as_socket().expect("it was bound to an IP address");
+        let (web, address) = listen(config.listen)?;
+        let (mut listeners, mut redis_address) = (vec![web], None);
+        if let Some(wanted) = config.redis_listen {
+            let (redis, address) = listen(wanted)?;
+            // The Redis protocol has no ping that a server can send.
+            os::keep_alive(&redis, config.ping_interval, config.ping_timeout)?;
+            listeners.push(redis);
+            redis_address = Some(address);
+        }
 
-        let mut server = Server { node: Node::new(config, cores), address, threads: Vec::new() };
-        let mut listener = Some(listener);
+        let node = Node::new(config, cores);
+        let mut server = Server { node, address, redis_address, threads: Vec::new() };
         // The first core goes last, so that the others are there for the connections it accepts.
         for index in (0..cores).rev() {
             let cpu = cpus.iter().copied().cycle().nth(index);
-            server.spawn_core(index, cpu, listener.take_if(|_| index == 0))?;
+            let listeners = if index == 0 { std::mem::take(&mut listeners) } else { Vec::new() };
+            server.spawn_core(index, cpu, listeners)?;
         }
         tracing::info!(%address, cores, max_connections, "listening");
+        if let Some(address) = redis_address {
+            tracing::info!(%address, "listening for Redis clients");
+        }
         Ok(server)
     }
 
     /// The address that it listens on, with the port that was picked if that was 0.
     pub fn local_addr(&self) -> SocketAddr {
         self.address
+    }
+
+    /// The same for Redis clients, if [`Config::redis_listen`] was set.
+    pub fn redis_addr(&self) -> Option<SocketAddr> {
+        self.redis_address
     }
 
     /// A handle that stops it, for use while another thread is in [`wait`](Self::wait).
@@ -88,12 +104,12 @@ impl Server {
         &mut self,
         index: usize,
         cpu: Option<usize>,
-        listener: Option<Socket>,
+        listeners: Vec<Socket>,
     ) -> Result<(), Error> {
         let (ready, readiness) = mpsc::channel::<()>();
         let stopper = StopOnDrop(self.node.clone());
         let thread = thread::Builder::new().name(format!("fanfare-{index}")).spawn(move || {
-            let mut event_loop = set_up_core(&stopper.0, index, cpu, listener)?;
+            let mut event_loop = set_up_core(&stopper.0, index, cpu, listeners)?;
             _ = ready.send(());
             while !event_loop.service.has_stopped(event_loop.io.now()) {
                 event_loop.turn()?;
@@ -113,11 +129,17 @@ impl Server {
     }
 }
 
+fn listen(address: SocketAddr) -> Result<(Socket, SocketAddr), Error> {
+    let listener = os::listen(address).map_err(|source| Error::Listen { address, source })?;
+    let bound = listener.local_addr()?.as_socket().expect("it was bound to an IP address");
+    Ok((listener, bound))
+}
+
 fn set_up_core(
     node: &Arc<Node>,
     index: usize,
     cpu: Option<usize>,
-    listener: Option<Socket>,
+    listeners: Vec<Socket>,
 ) -> io::Result<EventLoop<Core>> {
     if let Some(cpu) = cpu
         && let Err(error) = os::pin_thread(cpu)
@@ -125,7 +147,7 @@ fn set_up_core(
         tracing::warn!(core = index, cpu, %error, "cannot pin a core, so it runs unpinned");
     }
     let mut event_loop = Core::start(node, index, Box::new(MioBackend::new()?));
-    if let Some(listener) = listener {
+    for listener in listeners {
         event_loop.io.backend.listen(listener)?;
     }
     Ok(event_loop)

@@ -2,8 +2,10 @@
 //!
 //! Nothing here knows who subscribes, or to what end.
 
+pub mod glob;
+mod glob_index;
 mod pattern;
 mod tree;
 
-pub use pattern::{Pattern, TopicError, check_publishable};
+pub use pattern::{MOST_TOPIC_BYTES, Namespace, Pattern, Syntax, TopicError, check_publishable};
 pub use tree::TopicTree;

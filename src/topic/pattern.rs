@@ -45,30 +45,61 @@ pub(super) fn segments(text: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     text.split(|&byte| byte == b'.')
 }
 
+/// Redis's shard channels have names of their own, which no other subscription sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Namespace {
+    Topics,
+    Shards,
+}
+
+/// How a pattern's text is to be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Syntax {
+    /// As one topic, whatever its bytes.
+    Literal,
+    /// As segments, of which some are wildcards. Only JSON and SSE subscribers have these, and
+    /// they cannot be told a topic that is not UTF-8, so these never match one.
+    Wildcard,
+    /// As a Redis glob.
+    Glob,
+    /// As one name in [`Namespace::Shards`].
+    Shard,
+}
+
 /// A valid pattern. Clones share its text.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pattern {
     pub(super) text: Arc<[u8]>,
-    pub(super) is_literal: bool,
+    syntax: Syntax,
 }
 
 impl Pattern {
+    /// Reads a topic, or a pattern with wildcards.
     pub fn parse(text: &[u8]) -> Result<Self, TopicError> {
         check_length(text)?;
         if segments(text).skip_while(|&segment| segment != b">").count() > 1 {
             return Err(TopicError::RestNotLast);
         }
-        Ok(Self { text: text.into(), is_literal: !has_wildcard(text) })
+        let syntax = if has_wildcard(text) { Syntax::Wildcard } else { Syntax::Literal };
+        Ok(Self { text: text.into(), syntax })
+    }
+
+    /// Takes any bytes as a Redis channel, glob or shard channel.
+    pub fn redis(text: &[u8], syntax: Syntax) -> Self {
+        assert_ne!(syntax, Syntax::Wildcard, "wildcards have to be parsed");
+        Self { text: text.into(), syntax }
     }
 
     pub fn as_bytes(&self) -> &[u8] {
         &self.text
     }
 
-    pub fn matches(&self, topic: &[u8]) -> bool {
-        if self.is_literal {
-            return self.as_bytes() == topic;
-        }
+    pub fn syntax(&self) -> Syntax {
+        self.syntax
+    }
+
+    /// Whether it matches when it is read as segments.
+    pub(super) fn matches(&self, topic: &[u8]) -> bool {
         let mut actual = segments(topic);
         for wanted in segments(&self.text) {
             match (wanted, actual.next()) {

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::Pattern;
+use super::glob_index::GlobIndex;
 use super::pattern::segments;
+use super::{Namespace, Pattern, Syntax};
 
 /// Segments beyond this get no node. Without a bound, a kilobyte of dots would cost a thousand
 /// nodes, and as many stack frames.
@@ -13,7 +14,9 @@ const MOST_LEVELS: usize = 16;
 
 /// Literal patterns, the usual kind, are one hash lookup. Only wildcard patterns are in the tree.
 pub struct TopicTree<T> {
-    literals: HashMap<Arc<[u8]>, T>,
+    /// For each namespace.
+    literals: [HashMap<Arc<[u8]>, T>; 2],
+    globs: GlobIndex<T>,
     root: Node<T>,
 }
 
@@ -26,6 +29,22 @@ struct Node<T> {
     rest: Option<T>,
     /// At the last level: the patterns that go on, which are tried one by one.
     longer: HashMap<Pattern, T>,
+}
+
+/// Where a pattern is kept.
+enum Home {
+    Literals(usize),
+    Globs,
+    Tree,
+}
+
+fn home(pattern: &Pattern) -> Home {
+    match pattern.syntax() {
+        Syntax::Literal => Home::Literals(Namespace::Topics as usize),
+        Syntax::Shard => Home::Literals(Namespace::Shards as usize),
+        Syntax::Glob => Home::Globs,
+        Syntax::Wildcard => Home::Tree,
+    }
 }
 
 /// Where a pattern goes from a node.
@@ -49,7 +68,7 @@ fn steps(pattern: &Pattern) -> impl Iterator<Item = Step<'_>> {
 
 impl<T> Default for TopicTree<T> {
     fn default() -> Self {
-        Self { literals: HashMap::new(), root: Node::default() }
+        Self { literals: Default::default(), globs: GlobIndex::default(), root: Node::default() }
     }
 }
 
@@ -64,15 +83,21 @@ impl Pattern {
     pub fn footprint_bytes(&self) -> usize {
         const ENTRY_BYTES: usize = 64;
         const NODE_BYTES: usize = 320;
-        let nodes = if self.is_literal { 0 } else { steps(self).take(MOST_LEVELS).count() };
+        let nodes = if self.syntax() != Syntax::Wildcard {
+            0
+        } else {
+            steps(self).take(MOST_LEVELS).count()
+        };
         ENTRY_BYTES + self.as_bytes().len() + nodes * NODE_BYTES
     }
 }
 
 impl<T> TopicTree<T> {
     pub fn get(&self, pattern: &Pattern) -> Option<&T> {
-        if pattern.is_literal {
-            return self.literals.get(pattern.as_bytes());
+        match home(pattern) {
+            Home::Literals(namespace) => return self.literals[namespace].get(pattern.as_bytes()),
+            Home::Globs => return self.globs.get(pattern.as_bytes()),
+            Home::Tree => {}
         }
         let mut node = &self.root;
         for step in steps(pattern) {
@@ -91,8 +116,12 @@ impl<T> TopicTree<T> {
     where
         T: Default,
     {
-        if pattern.is_literal {
-            return self.literals.entry(pattern.text.clone()).or_default();
+        match home(pattern) {
+            Home::Literals(namespace) => {
+                return self.literals[namespace].entry(pattern.text.clone()).or_default();
+            }
+            Home::Globs => return self.globs.get_or_default(&pattern.text),
+            Home::Tree => {}
         }
         let mut node = &mut self.root;
         for step in steps(pattern) {
@@ -108,28 +137,46 @@ impl<T> TopicTree<T> {
     }
 
     pub fn remove(&mut self, pattern: &Pattern) -> Option<T> {
-        if pattern.is_literal {
-            return self.literals.remove(pattern.as_bytes());
+        match home(pattern) {
+            Home::Literals(namespace) => self.literals[namespace].remove(pattern.as_bytes()),
+            Home::Globs => self.globs.remove(pattern.as_bytes()),
+            Home::Tree => self.root.remove(pattern, steps(pattern)),
         }
-        self.root.remove(pattern, steps(pattern))
     }
 
-    /// Visits the value of each pattern that matches `topic`, once. Returns how many nodes and
-    /// patterns it looked at, which patterns made for the purpose can drive into the thousands.
+    /// Visits the value of each pattern that matches `topic`, once, beginning with the literal one.
+    /// Returns how many nodes and patterns it looked at, which patterns made for the purpose can drive
+    /// into the thousands.
     #[inline]
-    pub fn for_each_match<'a>(&'a self, topic: &[u8], mut visit: impl FnMut(&'a T)) -> usize {
+    pub fn for_each_match<'a>(
+        &'a self,
+        namespace: Namespace,
+        topic: &[u8],
+        mut visit: impl FnMut(&'a T),
+    ) -> usize {
         let mut steps = 1;
-        if let Some(value) = self.literals.get(topic) {
+        if let Some(value) = self.literals[namespace as usize].get(topic) {
             visit(value);
         }
-        if !self.root.is_empty() {
+        if namespace == Namespace::Shards {
+            return steps;
+        }
+        if !self.root.is_empty() && (topic.is_ascii() || str::from_utf8(topic).is_ok()) {
             self.root.for_each_match(topic, segments(topic), &mut steps, &mut visit);
+        }
+        if !self.globs.is_empty() {
+            steps += self.globs.for_each_match(topic, &mut visit);
         }
         steps
     }
 
+    /// The texts of a namespace's literal patterns.
+    pub fn literals(&self, namespace: Namespace) -> impl ExactSizeIterator<Item = &Arc<[u8]>> {
+        self.literals[namespace as usize].keys()
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.literals.is_empty() && self.root.is_empty()
+        self.literals.iter().all(HashMap::is_empty) && self.globs.is_empty() && self.root.is_empty()
     }
 }
 
@@ -219,7 +266,7 @@ mod tests {
             }
             let topic = random_name(&mut random, &["a", "b", "c", "", "*"]);
             let mut found = Vec::new();
-            tree.for_each_match(topic.as_bytes(), |text| found.push(text));
+            tree.for_each_match(Namespace::Topics, topic.as_bytes(), |text| found.push(text));
             found.sort();
             let matches = |text: &&String| parse(text).unwrap().matches(topic.as_bytes());
             assert_eq!(found, present.iter().filter(matches).collect::<Vec<_>>(), "{topic}");

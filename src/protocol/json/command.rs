@@ -1,11 +1,9 @@
 //! Reads a command. Its body is checked and located, never decoded.
 
-use super::Code;
-use crate::record::json::{self, Member};
-use crate::record::json_string;
-use crate::topic::{self, Pattern, TopicError};
-
-const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
+use super::fields::{self, Fields, Rejection};
+use crate::protocol::without_byte_order_mark;
+use crate::record::json;
+use crate::topic::Pattern;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Action<'a> {
@@ -15,24 +13,6 @@ pub enum Action<'a> {
     Ping,
 }
 
-/// Why a command is not carried out.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Rejection {
-    pub code: Code,
-    pub message: String,
-}
-
-impl Rejection {
-    pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
-    }
-
-    #[cold]
-    pub fn bad_request(message: impl Into<String>) -> Self {
-        Self::new(Code::BadRequest, message)
-    }
-}
-
 #[derive(Debug, PartialEq, Eq)]
 pub struct Command<'a> {
     /// As the client wrote it. It is found in a bad command too, if it comes before any bad syntax.
@@ -40,115 +20,53 @@ pub struct Command<'a> {
     pub action: Result<Action<'a>, Rejection>,
 }
 
-/// The values of a command's keys, as they were written.
-#[derive(Default)]
-struct Fields<'a> {
-    id: Option<&'a [u8]>,
-    subscribe: Option<&'a [u8]>,
-    unsubscribe: Option<&'a [u8]>,
-    publish: Option<&'a [u8]>,
-    ping: Option<&'a [u8]>,
-    body: Option<&'a [u8]>,
-}
-
 impl<'a> Command<'a> {
     /// `text` must be UTF-8. `scratch` holds a topic that was written with escapes.
     #[inline]
     pub fn parse(text: &'a [u8], scratch: &'a mut Vec<u8>) -> Self {
-        let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
-        let mut fields = Fields::default();
-        let mut fault = None;
-        let scanned = json::for_each_member(text, |member| {
-            if let Err(rejection) = fields.set(member, scratch) {
-                fault.get_or_insert(rejection);
-            }
+        let mut fields = Fields::new();
+        let scanned = json::for_each_member(without_byte_order_mark(text), |member| {
+            fields.set(["id", "sub", "unsub", "pub", "ping", "b"], member, scratch);
         });
-        let action = match (scanned, fault) {
-            (Err(error), _) => Err(Rejection::bad_request(format!("malformed JSON: {error}"))),
-            (_, Some(rejection)) => Err(rejection),
-            _ => fields.action(scratch),
-        };
-        Self { id: fields.id, action }
-    }
-}
-
-impl<'a> Fields<'a> {
-    #[inline]
-    fn set(&mut self, member: Member<'a>, scratch: &mut Vec<u8>) -> Result<(), Rejection> {
-        let key = json_string::content(member.key, scratch).text;
-        let field = match key {
-            b"id" if matches!(member.value[0], b'"' | b'-' | b'0'..=b'9') => &mut self.id,
-            b"id" => return Err(Rejection::bad_request("\"id\" must be a number or a string")),
-            b"sub" => &mut self.subscribe,
-            b"unsub" => &mut self.unsubscribe,
-            b"pub" => &mut self.publish,
-            b"ping" => &mut self.ping,
-            b"b" => &mut self.body,
-            _ => return Err(Rejection::bad_request(format!("unknown key {}", excerpt(key)))),
-        };
-        if field.is_some() {
-            return Err(Rejection::bad_request(format!("repeated key {}", excerpt(key))));
-        }
-        *field = Some(member.value);
-        Ok(())
-    }
-
-    #[inline]
-    fn action(&self, scratch: &'a mut Vec<u8>) -> Result<Action<'a>, Rejection> {
-        let action = match (self.subscribe, self.unsubscribe, self.publish, self.ping) {
-            (None, None, Some(value), None) => {
-                let topic = string("pub", value, scratch)?;
-                topic::check_publishable(topic).map_err(|why| bad_name("topic", topic, why))?;
-                let missing = || Rejection::bad_request("\"pub\" needs a body in \"b\"");
-                return Ok(Action::Publish { topic, body: self.body.ok_or_else(missing)? });
-            }
-            (Some(value), None, None, None) => Action::Subscribe(pattern("sub", value, scratch)?),
-            (None, Some(value), None, None) => {
-                Action::Unsubscribe(pattern("unsub", value, scratch)?)
-            }
-            (None, None, None, Some(b"true")) => Action::Ping,
-            (None, None, None, Some(_)) => {
-                return Err(Rejection::bad_request("\"ping\" must be true"));
-            }
-            _ => {
-                let message = r#"a command needs exactly one of "sub", "unsub", "pub" and "ping""#;
-                return Err(Rejection::bad_request(message));
-            }
-        };
-        match self.body {
-            None => Ok(action),
-            Some(_) => Err(Rejection::bad_request("\"b\" goes only with \"pub\"")),
-        }
+        let [id, values @ ..] = fields.values;
+        let usable_id = id.filter(|id| matches!(id[0], b'"' | b'-' | b'0'..=b'9'));
+        let action = fields.check(scanned).and_then(|()| match id == usable_id {
+            true => action(values, scratch),
+            false => Err(Rejection::bad_request("\"id\" must be a number or a string")),
+        });
+        Self { id: usable_id, action }
     }
 }
 
 #[inline]
-fn string<'a>(key: &str, value: &'a [u8], scratch: &'a mut Vec<u8>) -> Result<&'a [u8], Rejection> {
-    if value[0] != b'"' {
-        return Err(Rejection::bad_request(format!("\"{key}\" must be a string")));
+fn action<'a>(
+    values: [Option<&'a [u8]>; 5],
+    scratch: &'a mut Vec<u8>,
+) -> Result<Action<'a>, Rejection> {
+    let [subscribe, unsubscribe, publish, ping, body] = values;
+    let action = match (subscribe, unsubscribe, publish, ping) {
+        (None, None, Some(topic), None) => {
+            let (topic, body) = fields::topic_and_body(topic, body, scratch)?;
+            return Ok(Action::Publish { topic, body });
+        }
+        (Some(value), None, None, None) => Action::Subscribe(pattern("sub", value, scratch)?),
+        (None, Some(value), None, None) => Action::Unsubscribe(pattern("unsub", value, scratch)?),
+        (None, None, None, Some(b"true")) => Action::Ping,
+        (None, None, None, Some(_)) => return Err(Rejection::bad_request("\"ping\" must be true")),
+        _ => {
+            let message = r#"a command needs exactly one of "sub", "unsub", "pub" and "ping""#;
+            return Err(Rejection::bad_request(message));
+        }
+    };
+    match body {
+        None => Ok(action),
+        Some(_) => Err(Rejection::bad_request("\"b\" goes only with \"pub\"")),
     }
-    let content = json_string::content(value, scratch);
-    if content.had_lone_surrogate {
-        return Err(Rejection::bad_request(format!("\"{key}\" has half of a surrogate pair")));
-    }
-    Ok(content.text)
 }
 
 fn pattern(key: &str, value: &[u8], scratch: &mut Vec<u8>) -> Result<Pattern, Rejection> {
-    let text = string(key, value, scratch)?;
-    Pattern::parse(text).map_err(|why| bad_name("pattern", text, why))
-}
-
-fn bad_name(what: &str, name: &[u8], why: TopicError) -> Rejection {
-    Rejection::bad_request(format!("bad {what} {}: {why}", excerpt(name)))
-}
-
-/// Quotes a client's text in an error, briefly.
-fn excerpt(text: &[u8]) -> String {
-    const MOST_BYTES: usize = 80;
-    let text = String::from_utf8_lossy(text);
-    let (shown, rest) = text.split_at(text.floor_char_boundary(MOST_BYTES));
-    format!("\"{shown}{}\"", if rest.is_empty() { "" } else { "…" })
+    let text = fields::string(key, value, scratch)?;
+    Pattern::parse(text).map_err(|why| Rejection::bad_name("pattern", text, why))
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ pub enum Code {
 }
 
 impl Code {
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Code::BadRequest => "bad_request",
             Code::Forbidden => "forbidden",
@@ -44,7 +44,7 @@ pub fn write_delivery(message: Message<'_>, out: &mut Vec<u8>) {
 
 #[inline]
 fn write_body(kind: Kind, payload: &[u8], out: &mut Vec<u8>) {
-    if kind == Kind::Binary && simdutf8::basic::from_utf8(payload).is_err() {
+    if matches!(kind, Kind::Bytes | Kind::Binary) && simdutf8::basic::from_utf8(payload).is_err() {
         out.extend_from_slice(b",\"b64\":\"");
         let start = out.len();
         out.resize(start + payload.len().div_ceil(3) * 4, 0);

@@ -1,6 +1,6 @@
-//! Close frames, their codes, and the faults that lead to one.
+//! Close frames and their codes.
 
-use super::{Header, Opcode};
+use super::{Header, Opcode, Violation};
 
 pub mod code {
     pub const PROTOCOL_ERROR: u16 = 1002;
@@ -13,20 +13,12 @@ pub mod code {
     pub const PING_TIMEOUT: u16 = 4009;
 }
 
-/// Input after which a connection cannot go on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Violation {
-    Framing(&'static str),
-    NotUtf8,
-    TooBig,
-}
-
 impl Violation {
-    pub fn code_and_reason(self) -> (u16, &'static str) {
+    pub fn close_code(self) -> u16 {
         match self {
-            Violation::Framing(reason) => (code::PROTOCOL_ERROR, reason),
-            Violation::NotUtf8 => (code::INVALID_DATA, "text is not valid UTF-8"),
-            Violation::TooBig => (code::TOO_BIG, "message is larger than max-message"),
+            Violation::Framing(_) => code::PROTOCOL_ERROR,
+            Violation::NotUtf8 => code::INVALID_DATA,
+            Violation::TooBig => code::TOO_BIG,
         }
     }
 }

@@ -21,7 +21,7 @@ pub struct Handshake {
 
 impl Handshake {
     pub fn check(request: &Request<'_>) -> Result<Self, Refusal> {
-        let bad_request = |message| Err(Refusal::new(Status::BadRequest, message));
+        let bad_request = |message| Err(Refusal::bad_request(message));
         if !is_upgrade(request) || request.header("sec-websocket-version") != Some(b"13") {
             let message = "this path needs a WebSocket upgrade, with Sec-WebSocket-Version: 13";
             let headers = "Upgrade: websocket\r\nSec-WebSocket-Version: 13\r\n";

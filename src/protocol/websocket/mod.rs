@@ -5,7 +5,8 @@ mod decoder;
 mod frame;
 mod handshake;
 
-pub use close::{Violation, code, write_close};
+use super::Violation;
+pub use close::{code, write_close};
 pub use decoder::{Decoder, Incoming};
 pub use frame::{Header, Opcode};
 pub use handshake::{Handshake, is_upgrade};

@@ -3,10 +3,10 @@
 
 use std::time::{Duration, Instant};
 
-use crate::fanout::{Denial, Fanout};
-use crate::message::{Bundle, Envelope, Message};
+use crate::fanout::{Denial, Fanout, Subscriptions};
+use crate::message::{Bundle, Envelope, Message, Op, Query};
 use crate::protocol::json::{Code, Rejection};
-use crate::protocol::{Format, Scratch};
+use crate::protocol::{Encoder, Format};
 use crate::reactor::Token;
 use crate::server::Node;
 use crate::server::rate::Rate;
@@ -15,8 +15,9 @@ use crate::topic::Pattern;
 /// Buffers that all of a core's doors share.
 #[derive(Default)]
 pub struct Scratches {
-    pub parsing: Scratch,
-    pub replying: Scratch,
+    pub parsing: Vec<u8>,
+    pub replying: Vec<u8>,
+    encoder: Encoder,
 }
 
 pub struct Intake<'a> {
@@ -38,25 +39,53 @@ impl Intake<'_> {
     }
 
     pub fn set_delivery(&mut self, format: Format, echo: bool) {
-        self.fanout.set_delivery(self.socket, format, echo);
+        self.fanout.set_delivery(self.socket, format, echo, self.bundle);
+    }
+
+    /// Counts a publish against a client's rate. Backends have none.
+    #[inline]
+    pub fn check_rate(&self, rate: &mut Rate) -> Result<(), Rejection> {
+        match self.node.config.max_publish_rate {
+            Some(most) if !rate.allows(most, Duration::from_secs(1), self.now) => {
+                let message = format!("a connection may publish {most} messages a second");
+                Err(Rejection::new(Code::RateLimited, message))
+            }
+            _ => Ok(()),
+        }
     }
 
     #[inline]
-    pub fn publish(&mut self, message: Message<'_>, rate: &mut Rate) -> Result<(), Rejection> {
-        if let Some(most) = self.node.config.max_publish_rate
-            && !rate.allows(most, Duration::from_secs(1), self.now)
-        {
-            let message = format!("a connection may publish {most} messages a second");
-            return Err(Rejection::new(Code::RateLimited, message));
-        }
-        self.bundle.publish(self.socket, message);
+    pub fn publish(&mut self, message: Message<'_>) {
+        self.bundle.publish(self.socket, message, false);
         self.has_published = true;
-        Ok(())
     }
 
-    /// Returns the copy of the pattern that its subscribers share.
-    pub fn subscribe(&mut self, pattern: Pattern) -> Result<&Pattern, Rejection> {
-        let most = self.node.config.max_subscriptions;
+    /// Publishes, and replies with the number of subscriptions that match, ahead of any delivery.
+    #[inline]
+    pub fn publish_and_count(&mut self, message: Message<'_>) {
+        self.bundle.push(Op::Answer { socket: self.socket });
+        self.bundle.publish(self.socket, message, true);
+        self.has_published = true;
+    }
+
+    /// Keeps what `publish` publishes only if it succeeds. It must do nothing else.
+    pub fn all_or_none<T, E>(
+        &mut self,
+        publish: impl FnOnce(&mut Self) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let start = self.bundle.ops().len();
+        publish(self).inspect_err(|_| self.bundle.retract(start))
+    }
+
+    /// Replies with the answer, as of this point in the node's order.
+    pub fn ask(&mut self, query: Query) {
+        self.bundle.push(Op::Answer { socket: self.socket });
+        self.bundle.push(Op::Ask(Box::new(query)));
+    }
+
+    /// Subscribes, unless the connection has `most` already. Returns the copy of the pattern that
+    /// its subscribers share.
+    pub fn subscribe(&mut self, pattern: Pattern, most: usize) -> Result<&Pattern, Rejection> {
         let outcome = self.fanout.subscriptions.subscribe(self.socket, pattern, most, self.bundle);
         outcome.map_err(|denial| match denial {
             Denial::TooMany => {
@@ -72,14 +101,37 @@ impl Intake<'_> {
         self.fanout.subscriptions.unsubscribe(self.socket, pattern, self.bundle);
     }
 
+    pub fn unsubscribe_all(&mut self) {
+        self.fanout.subscriptions.unsubscribe_all(self.socket, self.bundle);
+    }
+
+    pub fn subscription_count(&self) -> usize {
+        self.subscriptions().count(self.socket)
+    }
+
+    pub fn patterns(&self) -> impl Iterator<Item = &Pattern> {
+        self.subscriptions().patterns(self.socket)
+    }
+
     /// Sends bytes that are ready for the wire.
     pub fn reply(&mut self, parts: &[&[u8]]) {
         self.bundle.reply(self.socket, parts, Envelope::None);
     }
 
+    /// Sends the bytes that `write` appends.
+    pub fn reply_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        self.scratches.replying.clear();
+        write(&mut self.scratches.replying);
+        self.bundle.reply(self.socket, &[&self.scratches.replying], Envelope::None);
+    }
+
     /// Sends the JSON that `write` appends, as an item of `format`.
     pub fn reply_json(&mut self, format: Format, write: impl FnOnce(&mut Vec<u8>)) {
-        let item = format.json_item(&mut self.scratches.replying, write);
+        let item = self.scratches.encoder.json_item(format, write);
         self.bundle.reply(self.socket, &[&item.header, item.body], item.envelope);
+    }
+
+    fn subscriptions(&self) -> &Subscriptions {
+        &self.fanout.subscriptions
     }
 }

@@ -35,7 +35,9 @@ fn carry_out(
 ) -> Result<(), Rejection> {
     match action {
         Action::Publish { topic, body } => client.publish(topic, Kind::Json, body, intake)?,
-        Action::Subscribe(pattern) => _ = intake.subscribe(pattern)?,
+        Action::Subscribe(pattern) => {
+            _ = intake.subscribe(pattern, intake.node.config.max_subscriptions)?
+        }
         Action::Unsubscribe(pattern) => intake.unsubscribe(&pattern),
         Action::Ping => {}
     }

@@ -4,23 +4,46 @@
 mod http;
 mod intake;
 mod json;
-mod upgrade;
+mod redis;
+mod sse;
 mod websocket;
 
 pub use intake::{Intake, Scratches};
 
+use std::time::Instant;
+
 use super::close_reason::CloseReason;
+use super::liveness::Watch;
+use super::{Config, Node};
 use http::HttpDoor;
+use redis::RedisDoor;
+use sse::SseDoor;
 use websocket::WebSocketDoor;
+
+/// An address that the node listens on. Listeners are registered in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entrance {
+    Web,
+    Redis,
+}
+
+impl Entrance {
+    pub const ALL: [Entrance; 2] = [Entrance::Web, Entrance::Redis];
+}
 
 pub enum Door {
     Http(HttpDoor),
     WebSocket(WebSocketDoor),
+    Sse(SseDoor),
+    Redis(RedisDoor),
 }
 
 impl Door {
-    pub fn new() -> Self {
-        Door::Http(HttpDoor::default())
+    pub fn new(entrance: Entrance, node: &Node, now: Instant) -> Self {
+        match entrance {
+            Entrance::Web => Door::Http(HttpDoor::new(now)),
+            Entrance::Redis => Door::Redis(RedisDoor::new(node.next_client_id(), now)),
+        }
     }
 
     /// Handles input. An error closes the connection, after what was handled before it.
@@ -31,18 +54,27 @@ impl Door {
     ) -> Result<(), CloseReason> {
         match self {
             Door::WebSocket(door) => door.receive(input, intake),
-            Door::Http(door) => match door.receive(input, intake).map_err(CloseReason::Refused)? {
+            Door::Redis(door) => door.receive(input, intake),
+            Door::Sse(_) => Ok(()),
+            Door::Http(door) => match door.receive(input, intake)? {
                 None => Ok(()),
-                Some((upgraded, head_len)) => {
-                    *self = Door::WebSocket(upgraded);
-                    self.receive(&mut input[head_len..], intake)
+                Some((successor, unread_len)) => {
+                    *self = successor;
+                    let start = input.len() - unread_len;
+                    self.receive(&mut input[start..], intake)
                 }
             },
         }
     }
 
-    pub fn is_in_handshake(&self) -> bool {
-        matches!(self, Door::Http(_))
+    /// What is expected of the peer now.
+    pub fn watch(&self, config: &Config) -> Watch {
+        match self {
+            Door::Http(door) => door.watch(config),
+            Door::WebSocket(_) => Watch::Pings,
+            Door::Sse(_) => Watch::Heartbeats,
+            Door::Redis(door) => door.watch(config),
+        }
     }
 
     /// The memory of its unfinished input.
@@ -50,14 +82,17 @@ impl Door {
         match self {
             Door::Http(door) => door.held_bytes(),
             Door::WebSocket(door) => door.held_bytes(),
+            Door::Sse(_) => 0,
+            Door::Redis(door) => door.held_bytes(),
         }
     }
 
-    /// Asks the peer for a sign of life.
+    /// Sends the ping or the heartbeat that its watch asks for.
     pub fn ping(&self, intake: &mut Intake<'_>) {
         match self {
-            Door::Http(_) => unreachable!("a handshake has a timeout of its own"),
             Door::WebSocket(_) => websocket::ping(intake),
+            Door::Sse(door) => door.heartbeat(intake),
+            Door::Http(_) | Door::Redis(_) => unreachable!("its watch asks for neither"),
         }
     }
 
@@ -66,6 +101,8 @@ impl Door {
         match self {
             Door::Http(door) => door.write_farewell(reason, out),
             Door::WebSocket(_) => websocket::write_farewell(reason, out),
+            Door::Sse(door) => door.write_farewell(reason, out),
+            Door::Redis(door) => door.write_farewell(reason, out),
         }
     }
 }

@@ -37,7 +37,10 @@ impl Client {
         payload: &[u8],
         intake: &mut Intake<'_>,
     ) -> Result<(), Rejection> {
-        intake.publish(Message { topic, from: self.name.as_bytes(), kind, payload }, &mut self.rate)
+        intake.check_rate(&mut self.rate)?;
+        intake
+            .publish(Message { from: self.name.as_bytes(), ..Message::new(topic, kind, payload) });
+        Ok(())
     }
 }
 
@@ -86,7 +89,9 @@ pub fn ping(intake: &mut Intake<'_>) {
 }
 
 pub fn write_farewell(reason: &CloseReason, out: &mut Vec<u8>) {
-    if let Some((code, text)) = reason.close_frame() {
-        websocket::write_close(code, text, out);
+    if let CloseReason::Requested(code) = *reason {
+        websocket::write_close(code, "", out);
+    } else if let Some((code, text)) = reason.code_and_text() {
+        websocket::write_close(Some(code), text, out);
     }
 }

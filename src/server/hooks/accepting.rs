@@ -9,6 +9,7 @@ use socket2::Socket;
 
 use crate::reactor::{Io, Wait};
 use crate::server::Core;
+use crate::server::doors::Entrance;
 use crate::server::node::Arrival;
 use crate::server::rate::Rate;
 
@@ -23,8 +24,8 @@ pub struct Accepting {
 }
 
 impl Core {
-    pub(in crate::server) fn assign(&mut self, io: &mut Io, socket: Socket) {
-        let arrival = Arrival { socket, is_admitted: self.node.admit() };
+    pub(in crate::server) fn assign(&mut self, io: &mut Io, entrance: Entrance, socket: Socket) {
+        let arrival = Arrival { socket, entrance, is_admitted: self.node.admit() };
         if !arrival.is_admitted {
             let cause = "--max-connections is reached; raise it, and the limit on descriptors";
             self.warn_of_refusals(io.now(), &cause);

@@ -1,31 +1,27 @@
 //! Seals what the turn accepted, and routes every core's bundles in the node's order.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::message::Bundle;
+use crate::message::Inbox;
 use crate::reactor::{Io, Wait};
 use crate::server::Core;
 
 pub struct Routing {
     /// Whether another thread asked for this turn.
     pub was_notified: bool,
-    inbox: VecDeque<Arc<Bundle>>,
+    inbox: Inbox,
     /// How far the first bundle of the inbox has been routed.
     next_op: usize,
-    receivers: Box<[bool]>,
 }
 
 impl Routing {
     pub fn new(cores: usize) -> Self {
-        let receivers = vec![false; cores].into();
-        Self { was_notified: false, inbox: VecDeque::new(), next_op: 0, receivers }
+        Self { was_notified: false, inbox: Inbox::new(cores), next_op: 0 }
     }
 }
 
 pub fn prepare(core: &mut Core, _now: Instant, wait: &mut Wait) {
-    let has_ops = !core.sealer.open.ops().is_empty() || !core.routing.inbox.is_empty();
+    let has_ops = !core.sealer.open.ops().is_empty() || !core.routing.inbox.bundles.is_empty();
     if has_ops || core.peer().is_notified() {
         wait.at_most(Duration::ZERO);
     }
@@ -37,22 +33,23 @@ pub fn check(core: &mut Core, io: &mut Io) {
 
     let sealed = core.sealer.seal();
     if sealed.is_some() || routing.was_notified {
-        node.sequencer.exchange(core.index, sealed, &mut routing.receivers, &mut routing.inbox);
+        node.sequencer.exchange(core.index, sealed, &mut routing.inbox);
         for (index, peer) in node.cores.iter().enumerate() {
-            if routing.receivers[index] && index != core.index {
+            if routing.inbox.receivers[index] && index != core.index {
                 peer.notify();
             }
         }
     }
 
     let now = io.read_clock();
-    while let Some(bundle) = routing.inbox.front() {
-        let is_local = bundle.origin() == core.index;
-        routing.next_op = core.fanout.route(bundle, routing.next_op, is_local, now);
+    let Inbox { bundles, answers, .. } = &mut routing.inbox;
+    while let Some(bundle) = bundles.front() {
+        let answers = (bundle.origin() == core.index).then_some(&mut *answers);
+        routing.next_op = core.fanout.route(bundle, routing.next_op, answers, now);
         if routing.next_op < bundle.ops().len() {
             break;
         }
-        node.sequencer.finish(core.index, routing.inbox.pop_front().expect("it was just routed"));
+        node.sequencer.finish(core.index, bundles.pop_front().expect("it was just routed"));
         routing.next_op = 0;
     }
 }

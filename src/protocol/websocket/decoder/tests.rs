@@ -23,7 +23,7 @@ fn decode<'a>(reads: impl IntoIterator<Item = &'a [u8]>) -> (Vec<String>, Option
             ControlFlow::<()>::Continue(())
         });
         if let Err(violation) = fed {
-            return (seen, Some(violation.code_and_reason().0));
+            return (seen, Some(violation.close_code()));
         }
     }
     assert_eq!(

@@ -1,12 +1,11 @@
-//! HTTP/1.1 request heads, and the responses that refuse them.
+//! Reads a request's head.
 
 use std::borrow::Cow;
-use std::io::Write;
 use std::mem::MaybeUninit;
 
-use super::json::{self, Code};
+use super::{Refusal, Status};
 
-pub const MOST_HEAD_BYTES: usize = 32 << 10;
+pub(super) const MOST_HEAD_BYTES: usize = 32 << 10;
 const MOST_HEADERS: usize = 128;
 
 /// Room for the headers of one request.
@@ -92,65 +91,5 @@ fn without_authority(target: &str) -> &str {
     match target.split_once("://") {
         Some((_, rest)) if !target.starts_with('/') => rest.find('/').map_or("/", |at| &rest[at..]),
         _ => target,
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
-    BadRequest,
-    Forbidden,
-    NotFound,
-    RequestTimeout,
-    UpgradeRequired,
-    HeadTooLarge,
-    Unavailable,
-}
-
-impl Status {
-    fn line_and_code(self) -> (&'static str, Code) {
-        match self {
-            Status::BadRequest => ("400 Bad Request", Code::BadRequest),
-            Status::Forbidden => ("403 Forbidden", Code::Forbidden),
-            Status::NotFound => ("404 Not Found", Code::BadRequest),
-            Status::RequestTimeout => ("408 Request Timeout", Code::Timeout),
-            Status::UpgradeRequired => ("426 Upgrade Required", Code::BadRequest),
-            Status::HeadTooLarge => ("431 Request Header Fields Too Large", Code::Limit),
-            Status::Unavailable => ("503 Service Unavailable", Code::Overloaded),
-        }
-    }
-}
-
-/// A response that says why a request is refused, after which the connection closes.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal {
-    status: Status,
-    message: Cow<'static, str>,
-    headers: &'static str,
-}
-
-impl Refusal {
-    pub fn new(status: Status, message: impl Into<Cow<'static, str>>) -> Self {
-        Self { status, message: message.into(), headers: "" }
-    }
-
-    /// Adds whole header lines.
-    pub fn with_headers(self, headers: &'static str) -> Self {
-        Self { headers, ..self }
-    }
-
-    pub fn write(&self, out: &mut Vec<u8>) {
-        let (line, code) = self.status.line_and_code();
-        let mut body = Vec::new();
-        json::write_error(None, code, &self.message, &mut body);
-        body.push(b'\n');
-        write!(
-            out,
-            "HTTP/1.1 {line}\r\n{}Content-Type: application/json\r\nContent-Length: {}\r\n\
-             X-Content-Type-Options: nosniff\r\nConnection: close\r\n\r\n",
-            self.headers,
-            body.len(),
-        )
-        .expect("writing to a vector cannot fail");
-        out.extend(body);
     }
 }

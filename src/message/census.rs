@@ -1,0 +1,162 @@
+//! The node's subscriptions, counted: which cores need a message, and how many will receive it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Bundle, Op};
+use crate::topic::{Namespace, Pattern, Syntax, TopicTree};
+
+/// About 20 µs of matching under the node's lock. A bundle that needs more goes to every core,
+/// which is always correct. Only counted publishes are matched beyond that.
+const MOST_MATCH_STEPS: usize = 1000;
+
+/// Listing holds the node's lock and takes memory, so a bundle that has listed this many names is
+/// refused any more lists.
+const MOST_LISTED: usize = 1 << 20;
+
+#[derive(Debug)]
+pub enum Query {
+    /// How many subscriptions are to exactly this pattern?
+    Subscriptions(Pattern),
+    /// How many different patterns that are not literal have a subscription?
+    Patterns,
+    /// Which literal topics have a subscription, among those that match the glob if there is one?
+    Topics(Namespace, Option<Arc<[u8]>>),
+}
+
+#[derive(Debug)]
+pub enum Answer {
+    Count(u64),
+    /// The glob is yet to be applied, which is left until the lock is released.
+    Topics(Box<Listing>),
+    Refused,
+}
+
+#[derive(Debug)]
+pub struct Listing {
+    pub topics: Vec<Arc<[u8]>>,
+    pub glob: Option<Arc<[u8]>>,
+}
+
+/// One core's subscriptions to one pattern.
+struct Count {
+    core: u32,
+    subscriptions: u32,
+}
+
+/// The search for the cores that need a bundle.
+struct Search<'a> {
+    receivers: &'a mut [bool],
+    left_out: usize,
+    steps: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Census {
+    counts: TopicTree<SmallVec<[Count; 2]>>,
+    patterns: u64,
+}
+
+impl Census {
+    pub fn is_empty(&self) -> bool {
+        self.counts.is_empty()
+    }
+
+    /// Counts a bundle's subscriptions, answers its queries, and marks the cores that need it.
+    pub fn admit(
+        &mut self,
+        bundle: &Bundle,
+        receivers: &mut [bool],
+        answers: &mut VecDeque<Answer>,
+    ) {
+        receivers[bundle.origin] = true;
+        let mut search = Search { left_out: receivers.len() - 1, receivers, steps: 0 };
+        // The last topic that was matched and its count, which hold until a subscription changes.
+        let mut last = None;
+        let mut listed = 0;
+        for op in bundle.ops() {
+            match op {
+                Op::Publish(publish) if search.left_out > 0 || publish.is_counted => {
+                    let topic = (publish.namespace, publish.topic);
+                    let matched = match last {
+                        Some((last_topic, matched)) if last_topic == topic => matched,
+                        _ => self.count_matches(topic.0, bundle.bytes(topic.1), &mut search),
+                    };
+                    last = Some((topic, matched));
+                    if publish.is_counted {
+                        answers.push_back(Answer::Count(matched));
+                    }
+                }
+                Op::Subscribe { pattern, .. } => {
+                    last = None;
+                    self.count_in(pattern, bundle.origin as u32);
+                }
+                Op::Unsubscribe { pattern, .. } => {
+                    last = None;
+                    self.count_out(pattern, bundle.origin as u32);
+                }
+                Op::Ask(query) => answers.push_back(self.answer(query, &mut listed)),
+                _ => {}
+            }
+        }
+    }
+
+    fn count_matches(&self, namespace: Namespace, topic: &[u8], search: &mut Search<'_>) -> u64 {
+        let mut matched = 0;
+        search.steps += self.counts.for_each_match(namespace, topic, |counts| {
+            for count in counts {
+                matched += u64::from(count.subscriptions);
+                let was_known = std::mem::replace(&mut search.receivers[count.core as usize], true);
+                search.left_out -= usize::from(!was_known);
+            }
+        });
+        if search.left_out > 0 && search.steps > MOST_MATCH_STEPS {
+            search.receivers.fill(true);
+            search.left_out = 0;
+        }
+        matched
+    }
+
+    fn answer(&self, query: &Query, listed: &mut usize) -> Answer {
+        match query {
+            Query::Subscriptions(pattern) => {
+                let counts = self.counts.get(pattern).into_iter().flatten();
+                Answer::Count(counts.map(|count| u64::from(count.subscriptions)).sum())
+            }
+            Query::Patterns => Answer::Count(self.patterns),
+            Query::Topics(..) if *listed >= MOST_LISTED => Answer::Refused,
+            Query::Topics(namespace, glob) => {
+                let topics: Vec<_> = self.counts.literals(*namespace).cloned().collect();
+                *listed += topics.len();
+                Answer::Topics(Box::new(Listing { topics, glob: glob.clone() }))
+            }
+        }
+    }
+
+    fn count_in(&mut self, pattern: &Pattern, core: u32) {
+        let counts = self.counts.get_or_default(pattern);
+        self.patterns += u64::from(counts.is_empty() && !is_literal(pattern));
+        match counts.iter_mut().find(|count| count.core == core) {
+            Some(count) => count.subscriptions += 1,
+            None => counts.push(Count { core, subscriptions: 1 }),
+        }
+    }
+
+    fn count_out(&mut self, pattern: &Pattern, core: u32) {
+        let counts = self.counts.get_or_default(pattern);
+        counts.retain(|count| {
+            count.subscriptions -= u32::from(count.core == core);
+            count.subscriptions > 0
+        });
+        if counts.is_empty() {
+            self.counts.remove(pattern);
+            self.patterns -= u64::from(!is_literal(pattern));
+        }
+    }
+}
+
+fn is_literal(pattern: &Pattern) -> bool {
+    matches!(pattern.syntax(), Syntax::Literal | Syntax::Shard)
+}

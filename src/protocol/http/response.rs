@@ -1,0 +1,149 @@
+//! Writes responses.
+
+use std::borrow::Cow;
+use std::io::Write;
+
+use super::Request;
+use crate::protocol::json::{self, Code, Rejection};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Ok,
+    NoContent,
+    BadRequest,
+    Forbidden,
+    NotFound,
+    MethodNotAllowed,
+    RequestTimeout,
+    ContentTooLarge,
+    UnsupportedMediaType,
+    ExpectationFailed,
+    UpgradeRequired,
+    HeadTooLarge,
+    NotImplemented,
+    Unavailable,
+}
+
+impl Status {
+    fn line(self) -> &'static str {
+        match self {
+            Status::Ok => "200 OK",
+            Status::NoContent => "204 No Content",
+            Status::BadRequest => "400 Bad Request",
+            Status::Forbidden => "403 Forbidden",
+            Status::NotFound => "404 Not Found",
+            Status::MethodNotAllowed => "405 Method Not Allowed",
+            Status::RequestTimeout => "408 Request Timeout",
+            Status::ContentTooLarge => "413 Content Too Large",
+            Status::UnsupportedMediaType => "415 Unsupported Media Type",
+            Status::ExpectationFailed => "417 Expectation Failed",
+            Status::UpgradeRequired => "426 Upgrade Required",
+            Status::HeadTooLarge => "431 Request Header Fields Too Large",
+            Status::NotImplemented => "501 Not Implemented",
+            Status::Unavailable => "503 Service Unavailable",
+        }
+    }
+}
+
+/// Why a request is not carried out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub status: Status,
+    code: Code,
+    message: Cow<'static, str>,
+    headers: &'static str,
+}
+
+impl Refusal {
+    pub fn new(status: Status, message: impl Into<Cow<'static, str>>) -> Self {
+        let code = match status {
+            Status::Forbidden => Code::Forbidden,
+            Status::RequestTimeout => Code::Timeout,
+            Status::ContentTooLarge | Status::HeadTooLarge => Code::Limit,
+            Status::Unavailable => Code::Overloaded,
+            _ => Code::BadRequest,
+        };
+        Self { status, code, message: message.into(), headers: "" }
+    }
+
+    pub fn bad_request(message: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(Status::BadRequest, message)
+    }
+
+    /// Adds whole header lines.
+    pub fn with_headers(self, headers: &'static str) -> Self {
+        Self { headers, ..self }
+    }
+}
+
+impl From<Rejection> for Refusal {
+    fn from(Rejection { code, message }: Rejection) -> Self {
+        let status =
+            if code == Code::Overloaded { Status::Unavailable } else { Status::BadRequest };
+        Self { code, ..Self::new(status, message) }
+    }
+}
+
+/// What a request decides about the form of its response. The default suits an unknown request.
+#[derive(Default)]
+pub struct Manner {
+    pub keeps_alive: bool,
+    /// The origin that may read the response.
+    pub origin: Option<Box<[u8]>>,
+    omits_body: bool,
+}
+
+impl Manner {
+    pub fn of(request: &Request<'_>) -> Self {
+        let keeps_alive = !request.header_has("connection", "close")
+            && (request.is_http_1_1 || request.header_has("connection", "keep-alive"));
+        Self { keeps_alive, origin: None, omits_body: request.method == "HEAD" }
+    }
+
+    /// Writes a head, in which `headers` are whole lines.
+    pub fn write_head(&self, status: Status, headers: std::fmt::Arguments<'_>, out: &mut Vec<u8>) {
+        let connection = if self.keeps_alive { "keep-alive" } else { "close" };
+        write!(out, "HTTP/1.1 {}\r\n{headers}Connection: {connection}\r\n", status.line())
+            .expect("writing to a vector cannot fail");
+        if let Some(origin) = &self.origin {
+            // It was one header's value in the request, so it is in the response too.
+            out.extend_from_slice(b"Access-Control-Allow-Origin: ");
+            out.extend_from_slice(origin);
+            // For `EventSource` with credentials. No cookie is ever looked at, so it grants nothing.
+            out.extend_from_slice(
+                b"\r\nAccess-Control-Allow-Credentials: true\r\nVary: Origin\r\n",
+            );
+        }
+        out.extend_from_slice(b"\r\n");
+    }
+
+    pub fn write_ok(&self, content_type: &str, body: &[u8], out: &mut Vec<u8>) {
+        self.write(Status::Ok, "", content_type, body, out);
+    }
+
+    pub fn write_refusal(&self, refusal: &Refusal, out: &mut Vec<u8>) {
+        let mut body = Vec::new();
+        json::write_error(None, refusal.code, &refusal.message, &mut body);
+        body.push(b'\n');
+        self.write(refusal.status, refusal.headers, "application/json", &body, out);
+    }
+
+    fn write(
+        &self,
+        status: Status,
+        headers: &str,
+        content_type: &str,
+        body: &[u8],
+        out: &mut Vec<u8>,
+    ) {
+        let len = body.len();
+        let headers = format_args!(
+            "{headers}Content-Type: {content_type}\r\nContent-Length: {len}\r\n\
+             X-Content-Type-Options: nosniff\r\n"
+        );
+        self.write_head(status, headers, out);
+        if !self.omits_body {
+            out.extend_from_slice(body);
+        }
+    }
+}

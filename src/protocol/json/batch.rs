@@ -1,0 +1,152 @@
+//! Reads many publishes at once: a JSON array of them, or JSON Lines.
+
+use super::Code;
+use super::fields::{self, Fields, Rejection};
+use crate::message::{Kind, MOST_NAME_BYTES, Message};
+use crate::protocol::without_byte_order_mark;
+use crate::record::json::{Scanner, SyntaxError};
+
+/// Shows `visit` each message, and returns their number. An error names its line, and may come
+/// after earlier messages were shown.
+pub fn for_each_publish(
+    text: &[u8],
+    most_bytes: usize,
+    mut visit: impl FnMut(Message<'_>),
+) -> Result<usize, Rejection> {
+    let converted = from_utf16(text);
+    let text = without_byte_order_mark(converted.as_ref().map_or(text, String::as_bytes));
+    if let Err(error) = simdutf8::compat::from_utf8(text) {
+        return Err(locate(Rejection::bad_request("not UTF-8"), text, error.valid_up_to(), None));
+    }
+    let mut reader =
+        Reader { scanner: Scanner::new(text), most_bytes, scratches: Default::default() };
+    let is_array = reader.scanner.accept(b'[');
+    let mut count = 0;
+    loop {
+        let scanner = &mut reader.scanner;
+        if is_array && scanner.accept(b']') || !is_array && scanner.next_offset() == text.len() {
+            let offset = scanner.next_offset();
+            return scanner
+                .end()
+                .map(|()| count)
+                .map_err(|why| locate(why.into(), text, offset, None));
+        }
+        count += 1;
+        let separated =
+            if is_array && count > 1 { scanner.expect(b',', "',' or ']'") } else { Ok(()) };
+        let start = scanner.next_offset();
+        let outcome =
+            separated.map_err(Rejection::from).and_then(|()| reader.publish(start, &mut visit));
+        outcome.map_err(|why| locate(why, text, start, is_array.then_some(count)))?;
+    }
+}
+
+struct Reader<'a> {
+    scanner: Scanner<'a>,
+    most_bytes: usize,
+    scratches: [Vec<u8>; 2],
+}
+
+impl Reader<'_> {
+    fn publish(
+        &mut self,
+        start: usize,
+        visit: &mut impl FnMut(Message<'_>),
+    ) -> Result<(), Rejection> {
+        let [for_topic, for_name] = &mut self.scratches;
+        let mut fields = Fields::new();
+        let scanned =
+            self.scanner.members(|member| fields.set(["pub", "b", "from"], member, for_topic));
+        fields.check(
+            scanned.map_err(|error| SyntaxError { offset: error.offset - start, ..error }),
+        )?;
+        let [topic, body, from] = fields.values;
+        let topic = topic.ok_or_else(|| Rejection::bad_request("\"pub\" is missing"))?;
+        let (topic, body) = fields::topic_and_body(topic, body, for_topic)?;
+        let from = match from {
+            None | Some(b"null") => &[],
+            Some(name) => fields::string("from", name, for_name)?,
+        };
+        if from.len() > MOST_NAME_BYTES {
+            return Err(Rejection::bad_request(format!(
+                "\"from\" is over {MOST_NAME_BYTES} bytes"
+            )));
+        }
+        if body.len() > self.most_bytes {
+            let message = format!("\"b\" is larger than max-message, {} bytes", self.most_bytes);
+            return Err(Rejection::new(Code::Limit, message));
+        }
+        visit(Message { from, ..Message::new(topic, Kind::Json, body) });
+        Ok(())
+    }
+}
+
+/// Windows PowerShell saves UTF-16 unless it is told otherwise.
+fn from_utf16(text: &[u8]) -> Option<String> {
+    let unit = match text {
+        [0xFF, 0xFE, ..] => u16::from_le_bytes,
+        [0xFE, 0xFF, ..] => u16::from_be_bytes,
+        _ => return None,
+    };
+    let (units, []) = text.as_chunks() else { return None };
+    char::decode_utf16(units.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
+}
+
+fn locate(why: Rejection, text: &[u8], offset: usize, item: Option<usize>) -> Rejection {
+    let line = 1 + memchr::memchr_iter(b'\n', &text[..offset]).count();
+    let item = item.map(|number| format!(", item {number}")).unwrap_or_default();
+    Rejection::new(why.code, format!("line {line}{item}: {}", why.message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &[u8]) -> Result<Vec<String>, String> {
+        let mut seen = Vec::new();
+        let count = for_each_publish(text, 10, |Message { topic, from, payload, .. }| {
+            seen.push(String::from_utf8([topic, from, payload].join(&b' ')).unwrap());
+        });
+        assert_eq!(count.map_err(|why| why.message)?, seen.len());
+        Ok(seen)
+    }
+
+    #[test]
+    fn a_batch_may_be_saved_in_any_ordinary_way() {
+        let (first, second) = (r#"{"pub":"a","b":[1]}"#, r#"{"from":"\u00e9", "b":2, "pub":"b"}"#);
+        for text in [
+            format!("{first}\n{second}\n"),
+            format!("\u{FEFF}\r\n{first}\r\n \r\n{second}"),
+            format!("[{first},{second}]"),
+            format!("\u{FEFF}[\r\n  {first},\r\n  {second}\r\n]\r\n"),
+        ] {
+            let utf16 = format!("\u{FEFF}{}", text.trim_start_matches('\u{FEFF}'));
+            let utf16: Vec<u8> = utf16.encode_utf16().flat_map(u16::to_le_bytes).collect();
+            assert_eq!(read(text.as_bytes()).unwrap(), ["a  [1]", "b é 2"], "{text}");
+            assert_eq!(read(&utf16).unwrap(), ["a  [1]", "b é 2"], "{text}");
+        }
+        assert_eq!((read(b" [ ] "), read(b"\n")), (Ok(vec![]), Ok(vec![])));
+    }
+
+    #[test]
+    fn an_error_names_the_line_on_which_its_publish_starts() {
+        for (text, cause) in [
+            (
+                "G\n\n{\"pub\":\"a\",\"b\":1\nG",
+                "line 3: malformed JSON: expected ',' or '}' at byte 17",
+            ),
+            ("G\r\n{\"pub\":\"a.*\",\"b\":1}", "line 2: bad topic \"a.*\""),
+            ("G\n{\"pub\":\"a\",\"b\":1,\"id\":1}", "line 2: unknown key \"id\""),
+            ("{\"b\":1}", "line 1: \"pub\" is missing"),
+            ("{\"pub\":\"a\",\"b\":12345678901}", "line 1: \"b\" is larger than max-message"),
+            ("[G,\n5]", "line 2, item 2: malformed JSON: expected an object"),
+            ("[G,]", "line 1, item 2: malformed JSON"),
+            ("[G", "line 1, item 2: malformed JSON: expected ',' or ']'"),
+            ("[G]\nG", "line 2: malformed JSON: expected nothing more"),
+        ] {
+            let error = read(text.replace('G', r#"{"pub":"a","b":1}"#).as_bytes()).unwrap_err();
+            assert!(error.starts_with(cause), "{text}: {error}");
+        }
+        assert_eq!(read(b"\n{\"pub\":\"\xFF\"}").unwrap_err(), "line 2: not UTF-8");
+    }
+}

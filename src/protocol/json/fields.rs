@@ -1,0 +1,97 @@
+//! Reads the members of a command, and says what is wrong with them.
+
+use super::Code;
+use crate::protocol::excerpt;
+use crate::record::json::{Member, SyntaxError};
+use crate::record::json_string;
+use crate::topic::{self, TopicError};
+
+/// Why a command is not carried out.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Rejection {
+    pub code: Code,
+    pub message: String,
+}
+
+impl Rejection {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+
+    #[cold]
+    pub fn bad_request(message: impl Into<String>) -> Self {
+        Self::new(Code::BadRequest, message)
+    }
+
+    pub fn bad_name(what: &str, name: &[u8], why: TopicError) -> Self {
+        Self::bad_request(format!("bad {what} {}: {why}", excerpt(name)))
+    }
+}
+
+impl From<SyntaxError> for Rejection {
+    fn from(error: SyntaxError) -> Self {
+        Self::bad_request(format!("malformed JSON: {error}"))
+    }
+}
+
+/// The values of an object's keys, as they were written. A bad key does not end the reading, so that
+/// an `id` after it is still found.
+pub(super) struct Fields<'a, const N: usize> {
+    pub values: [Option<&'a [u8]>; N],
+    fault: Option<Rejection>,
+}
+
+impl<'a, const N: usize> Fields<'a, N> {
+    pub fn new() -> Self {
+        Self { values: [None; N], fault: None }
+    }
+
+    /// Puts a member's value in the place that its key has among `keys`.
+    #[inline]
+    pub fn set(&mut self, keys: [&str; N], member: Member<'a>, scratch: &mut Vec<u8>) {
+        let key = json_string::content(member.key, scratch).text;
+        let fault = match keys.iter().position(|known| known.as_bytes() == key) {
+            Some(index) if self.values[index].is_none() => {
+                return self.values[index] = Some(member.value);
+            }
+            Some(_) => "repeated",
+            None => "unknown",
+        };
+        self.fault
+            .get_or_insert_with(|| Rejection::bad_request(format!("{fault} key {}", excerpt(key))));
+    }
+
+    /// The first thing wrong with the object, where bad syntax comes before a bad key.
+    #[inline]
+    pub fn check(&mut self, scanned: Result<(), SyntaxError>) -> Result<(), Rejection> {
+        scanned?;
+        self.fault.take().map_or(Ok(()), Err)
+    }
+}
+
+#[inline]
+pub(super) fn topic_and_body<'t, 'b>(
+    topic: &'t [u8],
+    body: Option<&'b [u8]>,
+    scratch: &'t mut Vec<u8>,
+) -> Result<(&'t [u8], &'b [u8]), Rejection> {
+    let topic = string("pub", topic, scratch)?;
+    topic::check_publishable(topic).map_err(|why| Rejection::bad_name("topic", topic, why))?;
+    Ok((topic, body.ok_or_else(|| Rejection::bad_request("\"pub\" needs a body in \"b\""))?))
+}
+
+#[inline]
+pub(super) fn string<'a>(
+    key: &str,
+    value: &'a [u8],
+    scratch: &'a mut Vec<u8>,
+) -> Result<&'a [u8], Rejection> {
+    if value[0] != b'"' {
+        return Err(Rejection::bad_request(format!("\"{key}\" must be a string")));
+    }
+    let content = json_string::content(value, scratch);
+    if content.had_lone_surrogate {
+        return Err(Rejection::bad_request(format!("\"{key}\" has half of a surrogate pair")));
+    }
+    Ok(content.text)
+}

@@ -1,0 +1,226 @@
+//! Finds where commands end, and walks their arguments where they lie.
+
+use super::inline;
+use crate::protocol::Violation;
+
+/// A million subscriptions in one command, and some.
+const MOST_ARGUMENTS: usize = 1 << 20;
+const MOST_INLINE_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub argument_bytes: usize,
+    pub command_bytes: usize,
+}
+
+/// Remembers how far an unfinished command has been checked, so that no read starts over.
+#[derive(Default)]
+pub struct Reader {
+    checked_len: u32,
+    arguments_left: u32,
+}
+
+impl Reader {
+    /// Splits the first command off `input`, if it is whole. If not, the next call must be given the
+    /// same bytes and more. An inline command is rewritten into `scratch`.
+    #[inline]
+    pub fn next<'a, 'i: 'a>(
+        &mut self,
+        input: &mut &'i [u8],
+        limits: Limits,
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<Option<Arguments<'a>>, Violation> {
+        if input.first() != Some(&b'*') {
+            return self.next_inline(input, scratch);
+        }
+        let bad_count = Violation::Framing("invalid multibulk length");
+        // Redis takes a negative count for no command at all.
+        if input.get(1) == Some(&b'-') {
+            let line = read_length(&input[1..]).ok_or(bad_count)?;
+            return Ok(line.map(|(_, len)| {
+                *input = &input[1 + len..];
+                Arguments::default()
+            }));
+        }
+        let Some((count, start)) = read_length(input).ok_or(bad_count)? else { return Ok(None) };
+        if count > MOST_ARGUMENTS {
+            return Err(bad_count);
+        }
+        if self.checked_len == 0 {
+            (self.checked_len, self.arguments_left) = (start as u32, count as u32);
+        }
+        while self.arguments_left > 0 {
+            let Some(end) = argument_end(input, self.checked_len as usize, limits)? else {
+                return Ok(None);
+            };
+            (self.checked_len, self.arguments_left) = (end as u32, self.arguments_left - 1);
+        }
+        let (command, rest) = input.split_at(std::mem::take(&mut self.checked_len) as usize);
+        *input = rest;
+        Ok(Some(Arguments::new(&command[start..], count)))
+    }
+
+    fn next_inline<'a>(
+        &mut self,
+        input: &mut &[u8],
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<Option<Arguments<'a>>, Violation> {
+        let checked_len = std::mem::take(&mut self.checked_len) as usize;
+        let end = memchr::memchr(b'\n', &input[checked_len..]).map(|at| checked_len + at);
+        if end.unwrap_or(input.len()) > MOST_INLINE_BYTES {
+            return Err(Violation::Framing("too big inline request"));
+        }
+        if input.starts_with(b"\x16\x03") {
+            return Err(Violation::Framing("this port does not speak TLS"));
+        }
+        let Some(end) = end else {
+            self.checked_len = input.len() as u32;
+            return Ok(None);
+        };
+        let count = inline::rewrite(&input[..end], scratch)?;
+        *input = &input[end + 1..];
+        Ok(Some(Arguments { is_inline: true, ..Arguments::new(scratch, count) }))
+    }
+}
+
+/// Where the argument that starts at `start` ends, if all of it is there.
+#[inline]
+fn argument_end(input: &[u8], start: usize, limits: Limits) -> Result<Option<usize>, Violation> {
+    if input.get(start).is_some_and(|&byte| byte != b'$') {
+        return Err(Violation::Framing("expected '$'"));
+    }
+    let header = read_length(&input[start..]).ok_or(Violation::Framing("invalid bulk length"))?;
+    let Some((len, header_len)) = header else { return Ok(None) };
+    if len > limits.argument_bytes {
+        return Err(Violation::TooBig);
+    }
+    let end = start + header_len + len + 2;
+    if end > limits.command_bytes {
+        return Err(Violation::Framing("command is larger than a sixteenth of memory-limit"));
+    }
+    match input.get(end - 2..end) {
+        None => Ok(None),
+        Some(b"\r\n") => Ok(Some(end)),
+        Some(_) => Err(Violation::Framing("argument does not end where its length says")),
+    }
+}
+
+/// Reads a line such as `$12`, and returns the number and the line's length. The outer `None`
+/// means that it is malformed, and the inner that it is unfinished.
+#[inline]
+fn read_length(input: &[u8]) -> Option<Option<(usize, usize)>> {
+    const MOST_DIGITS: usize = 18;
+    let mut number = 0u64;
+    for (at, &byte) in input.iter().enumerate().skip(1) {
+        match (byte, input.get(at + 1)) {
+            (b'0'..=b'9', _) if at <= MOST_DIGITS => number = number * 10 + u64::from(byte - b'0'),
+            (b'\r', Some(b'\n')) if at > 1 => return Some(Some((number.try_into().ok()?, at + 2))),
+            (b'\r', None) => {}
+            _ => return None,
+        }
+    }
+    Some(None)
+}
+
+/// The arguments of a command that are left, its name among them at first.
+#[derive(Clone, Default)]
+pub struct Arguments<'a> {
+    bulks: &'a [u8],
+    count: usize,
+    pub is_inline: bool,
+}
+
+impl<'a> Arguments<'a> {
+    /// `bulks` starts with `count` bulk strings that have been checked.
+    pub fn new(bulks: &'a [u8], count: usize) -> Self {
+        Self { bulks, count, is_inline: false }
+    }
+
+    pub fn as_bulks(&self) -> &'a [u8] {
+        self.bulks
+    }
+}
+
+impl<'a> Iterator for Arguments<'a> {
+    type Item = &'a [u8];
+
+    #[inline]
+    fn next(&mut self) -> Option<&'a [u8]> {
+        self.count = self.count.checked_sub(1)?;
+        let (len, start) = read_length(self.bulks).flatten().expect("the command was checked");
+        let (argument, rest) = self.bulks[start..].split_at(len);
+        self.bulks = &rest[2..];
+        Some(argument)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.count, Some(self.count))
+    }
+}
+
+impl ExactSizeIterator for Arguments<'_> {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::buffer::{Leftover, Pool};
+
+    const LIMITS: Limits = Limits { argument_bytes: 20, command_bytes: 60 };
+
+    fn read<'a>(reads: impl IntoIterator<Item = &'a [u8]>) -> (Vec<String>, Option<&'static str>) {
+        let (mut reader, mut leftover, mut seen) =
+            (Reader::default(), Leftover::default(), Vec::new());
+        for read in reads {
+            let outcome = leftover.feed(read, &Pool::new(1 << 20), |input| {
+                while let Some(arguments) = reader.next(input, LIMITS, &mut Vec::new())? {
+                    seen.push(arguments.collect::<Vec<_>>().join(&b'|').escape_ascii().to_string());
+                }
+                Ok::<_, Violation>(())
+            });
+            if let Err(violation) = outcome {
+                return (seen, Some(violation.text()));
+            }
+        }
+        assert!(leftover.is_empty());
+        (seen, None)
+    }
+
+    fn check(input: &[u8], commands: &[&str], violation: Option<&'static str>) {
+        let expected = (commands.iter().map(|&command| command.into()).collect(), violation);
+        assert_eq!(read(input.chunks(1)), expected, "byte by byte");
+        for cut in 0..=input.len() {
+            assert_eq!(read(<[_; 2]>::from(input.split_at(cut))), expected, "cut at {cut}");
+        }
+    }
+
+    #[test]
+    fn commands_survive_every_split() {
+        let bulk = b"*3\r\n$1\r\na\r\n$0\r\n\r\n$4\r\n\r\n*$\r\n\r\n*0\r\n*-1\r\n";
+        check(bulk, &[r"a||\r\n*$", "", "", ""], None);
+        let inline = "\u{FEFF}ping  \"\\x41\\n \" 'a\\n' x\"\" \r\nlast\n";
+        check(inline.as_bytes(), &[r"ping|A\n |a\\n|x", "last"], None);
+    }
+
+    #[test]
+    fn a_violation_is_found_at_every_split() {
+        let argument = "$20\r\n01234567890123456789\r\n";
+        for (input, violation) in [
+            ("*x", "invalid multibulk length"),
+            ("*2000000\r\n", "invalid multibulk length"),
+            ("*1\n", "invalid multibulk length"),
+            ("*1\r\n:1", "expected '$'"),
+            ("*1\r\n$-1", "invalid bulk length"),
+            ("*1\r\n$9999999999999999999", "invalid bulk length"),
+            ("*1\r\n$21\r\n", "message is larger than max-message"),
+            ("*1\r\n$1\r\nabc", "argument does not end where its length says"),
+            (
+                &format!("*3\r\n{argument}{argument}$1\r\n"),
+                "command is larger than a sixteenth of memory-limit",
+            ),
+            ("a \"b\n", "unbalanced quotes in request"),
+            ("'a'b\n", "unbalanced quotes in request"),
+        ] {
+            check(format!("ok\n{input}").as_bytes(), &["ok"], Some(violation));
+        }
+    }
+}

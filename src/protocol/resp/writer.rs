@@ -1,0 +1,134 @@
+//! Writes replies and messages.
+
+use crate::message::Answer;
+use crate::topic::{Namespace, glob};
+
+/// The length of [`Writer::message_opening`] for a topic, in either version.
+pub const MESSAGE_OPENING_BYTES: usize = b"*3\r\n$7\r\nmessage\r\n".len();
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Version {
+    Two = 2,
+    Three = 3,
+}
+
+pub struct Writer<'a> {
+    pub version: Version,
+    pub out: &'a mut Vec<u8>,
+}
+
+impl<'a> Writer<'a> {
+    /// Starts at the beginning of `out`.
+    #[inline]
+    pub fn new(version: Version, out: &'a mut Vec<u8>) -> Self {
+        out.clear();
+        Self { version, out }
+    }
+
+    pub fn status(&mut self, text: &str) -> &mut Self {
+        self.line(b'+', text.as_bytes())
+    }
+
+    /// `text` begins with a code such as `ERR`. It may quote a client, so it is made one line.
+    pub fn error(&mut self, text: &str) -> &mut Self {
+        self.line(b'-', text.replace(char::is_control, " ").as_bytes())
+    }
+
+    #[inline]
+    pub fn integer(&mut self, number: impl itoa::Integer) -> &mut Self {
+        self.number(b':', number)
+    }
+
+    #[inline]
+    pub fn bulk(&mut self, bytes: &[u8]) -> &mut Self {
+        self.number(b'$', bytes.len()).out.extend_from_slice(bytes);
+        self.end_line()
+    }
+
+    pub fn optional_bulk(&mut self, bytes: Option<&[u8]>) -> &mut Self {
+        match (bytes, self.version) {
+            (Some(bytes), _) => self.bulk(bytes),
+            (None, Version::Two) => self.number(b'$', -1),
+            (None, Version::Three) => self.line(b'_', b""),
+        }
+    }
+
+    /// Text that is meant for people, and is to be shown as it is.
+    pub fn verbatim(&mut self, text: &str) -> &mut Self {
+        if self.version == Version::Two {
+            return self.bulk(text.as_bytes());
+        }
+        self.number(b'=', text.len() + 4).out.extend_from_slice(format!("txt:{text}").as_bytes());
+        self.end_line()
+    }
+
+    pub fn array(&mut self, len: usize) -> &mut Self {
+        self.number(b'*', len)
+    }
+
+    pub fn set(&mut self, len: usize) -> &mut Self {
+        self.array_or(b'~', len)
+    }
+
+    /// Starts an array that is no reply to the client's last command, or not only that.
+    #[inline]
+    pub fn push(&mut self, len: usize) -> &mut Self {
+        self.array_or(b'>', len)
+    }
+
+    pub fn map(&mut self, pairs: usize) -> &mut Self {
+        self.array_or(b'%', if self.version == Version::Two { 2 * pairs } else { pairs })
+    }
+
+    /// What precedes a delivery's channel and payload.
+    #[inline]
+    pub fn message_opening(&mut self, namespace: Namespace) -> &mut Self {
+        self.push(3).bulk(if namespace == Namespace::Shards { b"smessage" } else { b"message" })
+    }
+
+    /// The same, for a delivery through a glob.
+    pub fn glob_opening(&mut self, glob: &[u8]) -> &mut Self {
+        self.push(4).bulk(b"pmessage").bulk(glob)
+    }
+
+    #[inline]
+    pub fn answer(&mut self, answer: Answer) -> &mut Self {
+        match answer {
+            Answer::Count(count) => self.integer(count),
+            Answer::Refused => {
+                self.error("ERR overloaded: too many channels are being listed at once")
+            }
+            Answer::Topics(mut listing) => {
+                if let Some(wanted) = &listing.glob {
+                    listing.topics.retain(|topic| glob::matches(wanted, topic));
+                }
+                let opened = self.array(listing.topics.len());
+                listing.topics.iter().fold(opened, |writer, topic| writer.bulk(topic))
+            }
+        }
+    }
+
+    /// Version 2 has only arrays.
+    #[inline]
+    fn array_or(&mut self, marker: u8, len: usize) -> &mut Self {
+        self.number(if self.version == Version::Two { b'*' } else { marker }, len)
+    }
+
+    #[inline]
+    fn number(&mut self, marker: u8, number: impl itoa::Integer) -> &mut Self {
+        self.line(marker, itoa::Buffer::new().format(number).as_bytes())
+    }
+
+    #[inline]
+    fn line(&mut self, marker: u8, text: &[u8]) -> &mut Self {
+        self.out.push(marker);
+        self.out.extend_from_slice(text);
+        self.end_line()
+    }
+
+    #[inline]
+    fn end_line(&mut self) -> &mut Self {
+        self.out.extend_from_slice(b"\r\n");
+        self
+    }
+}

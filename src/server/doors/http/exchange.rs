@@ -1,0 +1,120 @@
+//! One ordinary request, from the end of its head to its response.
+
+use super::publish::Publish;
+use super::refuse;
+use crate::buffer::InputBuffer;
+use crate::protocol::http::{BodyReader, Manner, Progress, Refusal, Request, Status};
+use crate::server::close_reason::CloseReason;
+use crate::server::doors::Intake;
+
+pub enum Task {
+    Publish(Publish),
+    Health,
+    /// A browser asks whether its page may make the request. `allow` is a header line.
+    Preflight {
+        allow: &'static str,
+    },
+}
+
+pub struct Exchange {
+    reader: BodyReader,
+    body: InputBuffer,
+    /// `None` if the request is refused, and its body is read only to reach the next request.
+    task: Option<Task>,
+    manner: Manner,
+}
+
+impl Exchange {
+    pub fn begin(
+        request: &Request<'_>,
+        task: Result<Task, Refusal>,
+        mut manner: Manner,
+        intake: &mut Intake<'_>,
+    ) -> Result<Box<Self>, CloseReason> {
+        let most_bytes = match &task {
+            Ok(Task::Publish(Publish::Batch)) => intake.node.request_bytes,
+            _ => intake.node.config.max_message,
+        };
+        let reader = BodyReader::new(request, most_bytes);
+        let reader = reader
+            .map_err(|why| refuse(task.as_ref().err().unwrap_or(&why), &mut manner, intake))?;
+        let expectation =
+            request.header("expect").filter(|_| request.is_http_1_1 && !reader.is_done());
+        match (&task, expectation) {
+            (Ok(_), None) => {}
+            (Ok(_), Some(expected)) if expected.eq_ignore_ascii_case(b"100-continue") => {
+                intake.reply(&[b"HTTP/1.1 100 Continue\r\n\r\n"]);
+            }
+            (Ok(_), Some(_)) => {
+                let refusal =
+                    Refusal::new(Status::ExpectationFailed, "Expect must be 100-continue");
+                return Err(refuse(&refusal, &mut manner, intake));
+            }
+            (Err(refusal), None) if manner.keeps_alive => {
+                intake.reply_with(|out| manner.write_refusal(refusal, out));
+            }
+            // After an expectation the body may or may not come, so the next request cannot be found.
+            (Err(refusal), _) => return Err(refuse(refusal, &mut manner, intake)),
+        }
+        let body = InputBuffer::new(&intake.node.pool);
+        Ok(Box::new(Self { reader, body, task: task.ok(), manner }))
+    }
+
+    /// Consumes the body, and returns whether it has ended, and the request has been answered.
+    pub fn read_body(
+        &mut self,
+        input: &mut &[u8],
+        intake: &mut Intake<'_>,
+    ) -> Result<bool, CloseReason> {
+        let whole = loop {
+            match self.reader.next(input) {
+                Ok(Progress::Starved) => return Ok(false),
+                Ok(Progress::Done) => break &*self.body,
+                Ok(Progress::Data(all)) if self.body.is_empty() && self.reader.is_done() => {
+                    break all;
+                }
+                Ok(Progress::Data(_)) if self.task.is_none() => {}
+                Ok(Progress::Data(piece)) => self.body.extend(piece, self.reader.greatest_len()),
+                Err(_) if self.task.is_none() => return Err(CloseReason::Refused),
+                Err(refusal) => return Err(refuse(&refusal, &mut self.manner, intake)),
+            }
+        };
+        if let Some(task) = self.task.take() {
+            task.respond(whole, &self.manner, intake);
+        }
+        if self.manner.keeps_alive { Ok(true) } else { Err(CloseReason::Requested(None)) }
+    }
+
+    pub fn is_unanswered(&self) -> bool {
+        self.task.is_some()
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.body.charged_bytes()
+    }
+}
+
+impl Task {
+    fn respond(self, body: &[u8], manner: &Manner, intake: &mut Intake<'_>) {
+        match self {
+            Task::Publish(publish) => {
+                let outcome = publish.carry_out(body, intake);
+                intake.reply_with(|out| match outcome {
+                    Ok(count) => {
+                        let body = format!(r#"{{"published":{count}}}"#);
+                        manner.write_ok("application/json", body.as_bytes(), out);
+                    }
+                    Err(refusal) => manner.write_refusal(&refusal, out),
+                });
+            }
+            Task::Health => intake.reply_with(|out| manner.write_ok("text/plain", b"ok\n", out)),
+            Task::Preflight { allow } => intake.reply_with(|out| {
+                let headers = format_args!(
+                    "{allow}Access-Control-Allow-Methods: GET, POST\r\nAccess-Control-Max-Age: 600\r\n\
+                     Access-Control-Allow-Headers: Authorization, Cache-Control, Content-Type, Last-Event-ID\r\n"
+                );
+                manner.write_head(Status::NoContent, headers, out);
+            }),
+        }
+    }
+}

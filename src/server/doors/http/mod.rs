@@ -1,0 +1,133 @@
+//! Where every connection on the web address begins. It answers requests in turn, until one of them
+//! opens a WebSocket or an event stream.
+
+mod exchange;
+mod publish;
+mod routes;
+mod upgrade;
+
+use std::time::{Duration, Instant};
+
+use super::{Door, Intake};
+use crate::buffer::Leftover;
+use crate::protocol::http::{self, Manner, Refusal, Request, Status};
+use crate::server::Config;
+use crate::server::close_reason::CloseReason;
+use crate::server::liveness::Watch;
+use exchange::Exchange;
+use routes::Outcome;
+
+/// Longer than the minute for which load balancers commonly keep an idle connection, so that it is
+/// they who close it, and never while a request is on its way.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
+
+pub struct HttpDoor {
+    leftover: Leftover,
+    state: State,
+    /// When the present wait began. A head has to be finished in time; a body only has to move.
+    since: Instant,
+}
+
+enum State {
+    Head,
+    Body(Box<Exchange>),
+    /// A request has been answered, and nothing of the next has come.
+    Idle,
+}
+
+/// The door that takes over, and how much at the end of the input is for it.
+type Succession = Option<(Door, usize)>;
+
+impl HttpDoor {
+    pub fn new(now: Instant) -> Self {
+        Self { leftover: Leftover::default(), state: State::Head, since: now }
+    }
+
+    pub fn receive(
+        &mut self,
+        input: &[u8],
+        intake: &mut Intake<'_>,
+    ) -> Result<Succession, CloseReason> {
+        let (node, mut leftover) = (intake.node, std::mem::take(&mut self.leftover));
+        let outcome = leftover.feed(input, &node.pool, |input| self.consume(input, intake));
+        self.leftover = leftover;
+        outcome
+    }
+
+    fn consume(
+        &mut self,
+        input: &mut &[u8],
+        intake: &mut Intake<'_>,
+    ) -> Result<Succession, CloseReason> {
+        loop {
+            match &mut self.state {
+                State::Idle => {
+                    // Some clients follow a body with a line break.
+                    *input = input.trim_ascii_start();
+                    if input.is_empty() {
+                        return Ok(None);
+                    }
+                    (self.state, self.since) = (State::Head, intake.now);
+                }
+                State::Head => {
+                    let mut space = http::header_space();
+                    let parsed = Request::parse(input, &mut space);
+                    let parsed =
+                        parsed.map_err(|why| refuse(&why, &mut Manner::default(), intake))?;
+                    let Some(request) = parsed else { return Ok(None) };
+                    let (outcome, head_len) = (routes::answer(&request, intake)?, request.head_len);
+                    *input = &input[head_len..];
+                    match outcome {
+                        Outcome::Succeeded(door) => {
+                            return Ok(Some((door, std::mem::take(input).len())));
+                        }
+                        Outcome::Exchange(exchange) => self.state = State::Body(exchange),
+                    }
+                }
+                State::Body(exchange) => {
+                    self.since = intake.now;
+                    if !exchange.read_body(input, intake)? {
+                        return Ok(None);
+                    }
+                    self.state = State::Idle;
+                }
+            }
+        }
+    }
+
+    pub fn watch(&self, config: &Config) -> Watch {
+        match self.state {
+            State::Idle => Watch::Until(self.since + IDLE_TIMEOUT, CloseReason::Idle),
+            _ => Watch::Until(self.since + config.handshake_timeout, CloseReason::HandshakeTimeout),
+        }
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        let body_bytes =
+            if let State::Body(exchange) = &self.state { exchange.held_bytes() } else { 0 };
+        self.leftover.charged_bytes() + body_bytes
+    }
+
+    pub fn write_farewell(&self, reason: &CloseReason, out: &mut Vec<u8>) {
+        let is_answer_owed = match &self.state {
+            State::Head => !self.leftover.is_empty(),
+            State::Body(exchange) => exchange.is_unanswered(),
+            State::Idle => false,
+        };
+        let (status, message) = match reason {
+            CloseReason::Refused | CloseReason::Requested(_) => return,
+            _ if !is_answer_owed => return,
+            CloseReason::HandshakeTimeout => (Status::RequestTimeout, "the request took too long"),
+            CloseReason::Disconnected => (Status::BadRequest, "the request is cut short"),
+            _ => (Status::Unavailable, "the server cannot take the request now"),
+        };
+        Manner::default().write_refusal(&Refusal::new(status, message), out);
+    }
+}
+
+/// Refuses a request in a way that ends the connection.
+fn refuse(refusal: &Refusal, manner: &mut Manner, intake: &mut Intake<'_>) -> CloseReason {
+    manner.keeps_alive = false;
+    intake.reply_with(|out| manner.write_refusal(refusal, out));
+    CloseReason::Refused
+}

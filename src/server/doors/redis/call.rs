@@ -1,0 +1,154 @@
+//! A Redis client's state, and the steps that every command goes through.
+
+use super::commands::{self, Command};
+use super::transaction::Transaction;
+use crate::protocol::Format;
+use crate::protocol::resp::{Arguments, Version, Writer};
+use crate::server::close_reason::CloseReason;
+use crate::server::doors::Intake;
+
+/// The text of an error reply, which starts with its code.
+pub type Outcome = Result<(), String>;
+
+/// What `CLIENT REPLY` has asked for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Replies {
+    On,
+    Off,
+    SkipNext,
+}
+
+pub struct Session {
+    pub id: u64,
+    /// Empty if it has none.
+    pub name: Box<[u8]>,
+    pub version: Version,
+    pub replies: Replies,
+    /// These are counted apart from its other subscriptions.
+    pub shard_subscriptions: u32,
+    pub transaction: Option<Box<Transaction>>,
+}
+
+impl Session {
+    pub fn new(id: u64) -> Self {
+        let (version, replies) = (Version::Two, Replies::On);
+        Self {
+            id,
+            name: Box::default(),
+            version,
+            replies,
+            shard_subscriptions: 0,
+            transaction: None,
+        }
+    }
+}
+
+/// What a command has to work with.
+pub struct Call<'a, 'i> {
+    pub session: &'a mut Session,
+    pub intake: &'a mut Intake<'i>,
+    /// The part of the reply that is not in the bundle yet.
+    pub reply: Writer<'a>,
+    /// Whether this command's reply is dropped.
+    pub is_muted: bool,
+    /// Whether it is being run by `EXEC`.
+    pub is_in_transaction: bool,
+    pub has_quit: bool,
+}
+
+impl<'a, 'i> Call<'a, 'i> {
+    pub fn new(
+        session: &'a mut Session,
+        intake: &'a mut Intake<'i>,
+        scratch: &'a mut Vec<u8>,
+    ) -> Self {
+        let version = session.version;
+        let reply = Writer::new(version, scratch);
+        let mut call = Self {
+            session,
+            intake,
+            reply,
+            is_muted: false,
+            is_in_transaction: false,
+            has_quit: false,
+        };
+        call.set_version(version);
+        call
+    }
+
+    #[inline]
+    pub fn handle(&mut self, arguments: Arguments<'_>) -> Result<(), CloseReason> {
+        if arguments.len() == 0 {
+            return Ok(());
+        }
+        self.is_muted = self.session.replies != Replies::On;
+        if self.session.replies == Replies::SkipNext {
+            self.session.replies = Replies::On;
+        }
+        let mut rest = arguments.clone();
+        let command = commands::find(&mut rest).and_then(|command| self.check_context(command));
+        match (command, &mut self.session.transaction) {
+            (Ok(command), Some(_)) if command.is_queued() => self.queue(arguments),
+            (Ok(command), _) => self.run(command, rest),
+            (Err(error), transaction) => {
+                transaction.iter_mut().for_each(|transaction| transaction.doom());
+                self.reply.error(&error);
+            }
+        }
+        self.send_reply();
+        if self.has_quit { Err(CloseReason::Requested(None)) } else { Ok(()) }
+    }
+
+    #[inline]
+    pub fn run(&mut self, command: &Command, arguments: Arguments<'_>) {
+        if let Err(error) = (command.run)(self, arguments) {
+            self.reply.error(&error);
+        }
+    }
+
+    pub fn ok(&mut self) -> Outcome {
+        self.reply.status("OK");
+        Ok(())
+    }
+
+    /// Puts the reply so far in the bundle. Whatever else replies must come after this.
+    #[inline]
+    pub fn send_reply(&mut self) {
+        if !self.is_muted && !self.reply.out.is_empty() {
+            self.intake.reply(&[self.reply.out]);
+        }
+        self.reply.out.clear();
+    }
+
+    /// Sends what `write` writes even if replies are off.
+    pub fn push(&mut self, write: impl FnOnce(&mut Writer<'a>)) {
+        self.send_reply();
+        write(&mut self.reply);
+        self.intake.reply(&[self.reply.out]);
+        self.reply.out.clear();
+    }
+
+    pub fn set_version(&mut self, version: Version) {
+        (self.session.version, self.reply.version) = (version, version);
+        let format = if version == Version::Two { Format::Resp2 } else { Format::Resp3 };
+        self.intake.set_delivery(format, true);
+    }
+
+    /// In version 2 a subscriber could not tell an ordinary reply from a message.
+    #[inline]
+    pub fn is_only_subscriber(&self) -> bool {
+        self.session.version == Version::Two && self.intake.subscription_count() > 0
+    }
+
+    #[inline]
+    fn check_context(&self, command: &'static Command) -> Result<&'static Command, String> {
+        if self.is_only_subscriber() && !command.is_for_subscribers() {
+            return Err(format!(
+                "ERR Can't execute '{}': a RESP2 subscriber may only subscribe, unsubscribe, PING, \
+                 QUIT and RESET",
+                command.name
+            ));
+        }
+        Ok(command)
+    }
+}

@@ -1,0 +1,130 @@
+//! The table of commands.
+
+use super::call::{Call, Outcome};
+use super::{connection, info, pubsub, transaction};
+use crate::protocol::excerpt;
+use crate::protocol::resp::Arguments;
+use crate::topic::Namespace::{Shards, Topics};
+use crate::topic::Syntax::{Glob, Literal, Shard};
+
+type Run = fn(&mut Call<'_, '_>, Arguments<'_>) -> Outcome;
+
+pub struct Command {
+    /// A subcommand's is `parent|child`.
+    pub name: &'static str,
+    /// As Redis gives it: the number of words, names included, and negative for "at least".
+    pub arity: i8,
+    /// It is given the arguments that follow the names.
+    pub run: Run,
+}
+
+const fn command(name: &'static str, arity: i8, run: Run) -> Command {
+    Command { name, arity, run }
+}
+
+/// It is searched from the top, so the command that matters for speed is first.
+pub static COMMANDS: [Command; 31] = [
+    command("publish", 3, |call, arguments| pubsub::publish(call, arguments, Topics)),
+    command("spublish", 3, |call, arguments| pubsub::publish(call, arguments, Shards)),
+    command("subscribe", -2, |call, arguments| pubsub::subscribe(call, arguments, Literal)),
+    command("psubscribe", -2, |call, arguments| pubsub::subscribe(call, arguments, Glob)),
+    command("ssubscribe", -2, |call, arguments| pubsub::subscribe(call, arguments, Shard)),
+    command("unsubscribe", -1, |call, arguments| pubsub::unsubscribe(call, arguments, Literal)),
+    command("punsubscribe", -1, |call, arguments| pubsub::unsubscribe(call, arguments, Glob)),
+    command("sunsubscribe", -1, |call, arguments| pubsub::unsubscribe(call, arguments, Shard)),
+    command("ping", -1, connection::ping),
+    command("multi", 1, transaction::multi),
+    command("exec", -1, transaction::exec),
+    command("discard", 1, transaction::discard),
+    command("pubsub|channels", -2, |call, arguments| pubsub::channels(call, arguments, Topics)),
+    command("pubsub|shardchannels", -2, |call, arguments| {
+        pubsub::channels(call, arguments, Shards)
+    }),
+    command("pubsub|numsub", -2, |call, arguments| pubsub::count(call, arguments, Literal)),
+    command("pubsub|shardnumsub", -2, |call, arguments| pubsub::count(call, arguments, Shard)),
+    command("pubsub|numpat", 2, pubsub::count_patterns),
+    command("pubsub|help", 2, |call, _| info::help(call, "pubsub")),
+    command("hello", -1, connection::hello),
+    command("auth", -2, connection::auth),
+    command("echo", 2, connection::echo),
+    command("select", 2, connection::select),
+    command("reset", 1, connection::reset),
+    command("quit", -1, connection::quit),
+    command("client|setname", 3, connection::set_name),
+    command("client|getname", 2, connection::get_name),
+    command("client|setinfo", 4, connection::set_info),
+    command("client|id", 2, connection::id),
+    command("client|reply", 3, connection::set_replies),
+    command("info", -1, info::info),
+    command("command", -1, info::command),
+];
+
+/// Takes a command's name or names from `arguments`, and checks the number of the rest.
+#[inline]
+pub fn find(arguments: &mut Arguments<'_>) -> Result<&'static Command, String> {
+    let words = arguments.len();
+    let name = arguments.next().expect("a command is not empty");
+    let is_plain = |command: &&Command| is_word(name, command.name) && !name.contains(&b'|');
+    let command = match COMMANDS.iter().find(is_plain) {
+        Some(command) => command,
+        None => find_subcommand(name, arguments.next())?,
+    };
+    let least = usize::from(command.arity.unsigned_abs());
+    if words < least || (words > least && command.arity > 0) {
+        return Err(wrong_number(command.name));
+    }
+    Ok(command)
+}
+
+fn find_subcommand(parent: &[u8], child: Option<&[u8]>) -> Result<&'static Command, String> {
+    let mut family = subcommands(parent).peekable();
+    let Some(parent) = family.peek().map(|(_, command)| command.parent()) else {
+        let name = excerpt(parent);
+        return Err(format!(
+            "ERR unknown command {name}: this is a pub/sub server, which stores no keys"
+        ));
+    };
+    let child = child.ok_or_else(|| wrong_number(parent))?;
+    family.find(|(name, _)| is_word(child, name)).map(|(_, command)| command).ok_or_else(|| {
+        format!("ERR unknown subcommand {} of '{parent}': this is a pub/sub server", excerpt(child))
+    })
+}
+
+/// The commands under `parent`, each with its own name.
+pub fn subcommands(parent: &[u8]) -> impl Iterator<Item = (&'static str, &'static Command)> {
+    COMMANDS.iter().filter_map(move |command| {
+        let (first, second) = command.name.split_once('|')?;
+        is_word(parent, first).then_some((second, command))
+    })
+}
+
+#[inline]
+pub fn is_word(argument: &[u8], word: &str) -> bool {
+    argument.eq_ignore_ascii_case(word.as_bytes())
+}
+
+pub fn wrong_number(name: &str) -> String {
+    format!("ERR wrong number of arguments for '{name}' command")
+}
+
+/// The next argument, which the command's arity guarantees.
+#[inline]
+pub fn required<'a>(arguments: &mut Arguments<'a>) -> &'a [u8] {
+    arguments.next().expect("the arity was checked")
+}
+
+impl Command {
+    /// Its first word.
+    pub fn parent(&self) -> &'static str {
+        self.name.split('|').next().unwrap_or_default()
+    }
+
+    pub fn is_for_subscribers(&self) -> bool {
+        self.name.ends_with("subscribe") || matches!(self.name, "ping" | "quit" | "reset")
+    }
+
+    /// Whether it waits for `EXEC` inside a transaction.
+    pub fn is_queued(&self) -> bool {
+        !matches!(self.name, "multi" | "exec" | "discard" | "quit" | "reset")
+    }
+}

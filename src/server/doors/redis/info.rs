@@ -1,0 +1,84 @@
+//! What the server says about itself, for the clients that ask before they begin.
+
+use super::call::{Call, Outcome};
+use super::commands::{self, COMMANDS, is_word};
+use crate::protocol::excerpt;
+use crate::protocol::resp::{Arguments, Writer};
+
+/// The version whose behaviour we follow, by which clients choose features.
+pub const REDIS_VERSION: &str = "8.0.0";
+
+pub fn info(call: &mut Call<'_, '_>, wanted: Arguments<'_>) -> Outcome {
+    let ours = env!("CARGO_PKG_VERSION");
+    let sections = [
+        (
+            "Server",
+            format!(
+                "redis_version:{REDIS_VERSION}\r\nfanfare_version:{ours}\r\nredis_mode:standalone"
+            ),
+        ),
+        ("Clients", format!("connected_clients:{}", call.intake.node.connections())),
+        ("Persistence", "loading:0".into()),
+        ("Replication", "role:master\r\nconnected_slaves:0".into()),
+        ("Cluster", "cluster_enabled:0".into()),
+    ];
+    let is_wanted = |title: &str| {
+        let names = [title, "all", "default", "everything"];
+        wanted.len() == 0 || wanted.clone().any(|word| names.iter().any(|name| is_word(word, name)))
+    };
+    let shown = sections.iter().filter(|(title, _)| is_wanted(title));
+    let texts: Vec<String> =
+        shown.map(|(title, lines)| format!("# {title}\r\n{lines}\r\n")).collect();
+    call.reply.verbatim(&texts.join("\r\n"));
+    Ok(())
+}
+
+pub fn command(call: &mut Call<'_, '_>, mut arguments: Arguments<'_>) -> Outcome {
+    let mut names: Vec<&str> = COMMANDS.iter().map(|command| command.parent()).collect();
+    names.dedup();
+    let reply = &mut call.reply;
+    let subcommand = arguments.next().unwrap_or(b"info").to_ascii_lowercase();
+    match (&*subcommand, arguments.len()) {
+        (b"count", 0) => reply.integer(names.len()),
+        (b"list", 0) => {
+            names.iter().fold(reply.array(names.len()), |reply, name| reply.bulk(name.as_bytes()))
+        }
+        (b"docs", _) => reply.map(0),
+        (b"info", 0) => {
+            names.iter().fold(reply.array(names.len()), |reply, name| describe(reply, name))
+        }
+        (b"info", len) => arguments.fold(reply.array(len), |reply, wanted| {
+            match names.iter().find(|name| is_word(wanted, name)) {
+                Some(name) => describe(reply, name),
+                None => reply.optional_bulk(None),
+            }
+        }),
+        _ => {
+            return Err(format!(
+                "ERR unknown subcommand {} or wrong number of arguments",
+                excerpt(&subcommand)
+            ));
+        }
+    };
+    Ok(())
+}
+
+/// Writes a command's entry: its name and arity, no flags or keys, and its subcommands.
+fn describe<'w, 'a>(reply: &'w mut Writer<'a>, name: &str) -> &'w mut Writer<'a> {
+    let arity =
+        COMMANDS.iter().find(|command| command.name == name).map_or(-2, |command| command.arity);
+    let children: Vec<_> = commands::subcommands(name.as_bytes()).collect();
+    reply.array(10).bulk(name.as_bytes()).integer(arity).set(0);
+    reply.integer(0).integer(0).integer(0).set(0).set(0).set(0).array(children.len());
+    children.iter().fold(reply, |reply, (_, child)| describe(reply, child.name))
+}
+
+pub fn help(call: &mut Call<'_, '_>, parent: &str) -> Outcome {
+    let lines: Vec<_> = commands::subcommands(parent.as_bytes())
+        .map(|(name, _)| format!("{parent} {name}"))
+        .collect();
+    lines
+        .iter()
+        .fold(call.reply.array(lines.len()), |reply, line| reply.status(&line.to_uppercase()));
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! Publishing, subscribing, and the counts of `PUBSUB`.
+
+use super::call::{Call, Outcome};
+use super::commands::required;
+use crate::message::{Kind, Message, Query};
+use crate::protocol::excerpt;
+use crate::protocol::resp::Arguments;
+use crate::topic::{MOST_TOPIC_BYTES, Namespace, Pattern, Syntax, TopicError};
+
+#[inline]
+pub fn publish(
+    call: &mut Call<'_, '_>,
+    mut arguments: Arguments<'_>,
+    namespace: Namespace,
+) -> Outcome {
+    let (channel, payload) = (required(&mut arguments), required(&mut arguments));
+    check_name(channel)?;
+    if payload.len() > call.intake.node.config.max_message {
+        return Err("ERR message is larger than max-message".into());
+    }
+    let message = Message { namespace, ..Message::new(channel, Kind::Bytes, payload) };
+    call.send_reply();
+    if call.is_muted {
+        call.intake.publish(message)
+    } else {
+        call.intake.publish_and_count(message)
+    }
+    Ok(())
+}
+
+pub fn subscribe(call: &mut Call<'_, '_>, names: Arguments<'_>, syntax: Syntax) -> Outcome {
+    names.clone().try_for_each(check_name)?;
+    if syntax == Syntax::Shard && call.is_in_transaction {
+        return Err("ERR SSUBSCRIBE is not allowed in a transaction".into());
+    }
+    let most = call.intake.node.config.max_backend_subscriptions;
+    for name in names {
+        let before = call.intake.subscription_count();
+        (call.intake.subscribe(Pattern::redis(name, syntax), most))
+            .map_err(|why| format!("ERR {}: {}", why.code.name(), why.message))?;
+        acknowledge(call, "subscribe", syntax, Some(name), before);
+    }
+    Ok(())
+}
+
+pub fn unsubscribe(call: &mut Call<'_, '_>, names: Arguments<'_>, syntax: Syntax) -> Outcome {
+    let patterns: Vec<Pattern> = match names.len() {
+        0 => call.intake.patterns().filter(|pattern| pattern.syntax() == syntax).cloned().collect(),
+        _ => names.map(|name| Pattern::redis(name, syntax)).collect(),
+    };
+    if patterns.is_empty() {
+        acknowledge(call, "unsubscribe", syntax, None, call.intake.subscription_count());
+    }
+    for pattern in patterns {
+        let before = call.intake.subscription_count();
+        call.intake.unsubscribe(&pattern);
+        acknowledge(call, "unsubscribe", syntax, Some(pattern.as_bytes()), before);
+    }
+    Ok(())
+}
+
+/// Tells the client how many subscriptions it has, after a step that found `before` in all.
+fn acknowledge(
+    call: &mut Call<'_, '_>,
+    verb: &str,
+    syntax: Syntax,
+    name: Option<&[u8]>,
+    before: usize,
+) {
+    let total = call.intake.subscription_count();
+    let shards = &mut call.session.shard_subscriptions;
+    let (prefix, count) = match syntax {
+        Syntax::Shard => {
+            *shards = (*shards as usize + total - before) as u32;
+            ("s", *shards as usize)
+        }
+        Syntax::Glob => ("p", total - *shards as usize),
+        Syntax::Literal | Syntax::Wildcard => ("", total - *shards as usize),
+    };
+    call.push(|reply| {
+        reply.push(3).bulk([prefix, verb].concat().as_bytes()).optional_bulk(name).integer(count);
+    });
+}
+
+pub fn channels(
+    call: &mut Call<'_, '_>,
+    mut arguments: Arguments<'_>,
+    namespace: Namespace,
+) -> Outcome {
+    let glob = arguments.next();
+    if arguments.len() > 0 {
+        return Err("ERR wrong number of arguments: channels are listed by one pattern".into());
+    }
+    glob.map_or(Ok(()), check_name)?;
+    ask(call, Query::Topics(namespace, glob.map(Into::into)));
+    Ok(())
+}
+
+pub fn count(call: &mut Call<'_, '_>, names: Arguments<'_>, syntax: Syntax) -> Outcome {
+    call.reply.array(2 * names.len());
+    for name in names {
+        call.reply.bulk(name);
+        ask(call, Query::Subscriptions(Pattern::redis(name, syntax)));
+    }
+    Ok(())
+}
+
+pub fn count_patterns(call: &mut Call<'_, '_>, _: Arguments<'_>) -> Outcome {
+    ask(call, Query::Patterns);
+    Ok(())
+}
+
+fn ask(call: &mut Call<'_, '_>, query: Query) {
+    call.send_reply();
+    if !call.is_muted {
+        call.intake.ask(query);
+    }
+}
+
+#[inline]
+fn check_name(name: &[u8]) -> Outcome {
+    match name.len() {
+        ..=MOST_TOPIC_BYTES => Ok(()),
+        _ => Err(format!("ERR bad channel or pattern {}: {}", excerpt(name), TopicError::TooLong)),
+    }
+}

@@ -1,0 +1,92 @@
+//! `MULTI`, `EXEC` and `DISCARD`. A transaction runs within one bundle, so nothing comes between
+//! its commands on any core.
+
+use super::call::{Call, Outcome};
+use super::commands;
+use crate::buffer::InputBuffer;
+use crate::protocol::resp::Arguments;
+
+pub struct Transaction {
+    /// For each command: its number of words and of bytes, then its bulk strings.
+    queued: InputBuffer,
+    count: usize,
+    is_doomed: bool,
+}
+
+impl Transaction {
+    /// A command could not be queued, so none will run.
+    pub fn doom(&mut self) {
+        self.is_doomed = true;
+        self.queued.clear();
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.queued.charged_bytes()
+    }
+}
+
+impl Call<'_, '_> {
+    pub fn queue(&mut self, arguments: Arguments<'_>) {
+        let most_bytes = self.intake.node.request_bytes;
+        let transaction = self.session.transaction.as_mut().expect("a transaction is open");
+        let bulks = arguments.as_bulks();
+        if transaction.queued.len() + bulks.len() > most_bytes {
+            transaction.doom();
+            self.reply.error(&format!("ERR limit: a transaction may have {most_bytes} bytes"));
+            return;
+        }
+        if !transaction.is_doomed {
+            let sizes = [arguments.len(), bulks.len()].map(|size| (size as u32).to_ne_bytes());
+            transaction.queued.extend(sizes.as_flattened(), most_bytes);
+            transaction.queued.extend(bulks, most_bytes);
+            transaction.count += 1;
+        }
+        self.reply.status("QUEUED");
+    }
+}
+
+pub fn multi(call: &mut Call<'_, '_>, _: Arguments<'_>) -> Outcome {
+    if call.session.transaction.is_some() {
+        return Err("ERR MULTI calls can not be nested".into());
+    }
+    let queued = InputBuffer::new(&call.intake.node.pool);
+    call.session.transaction = Some(Box::new(Transaction { queued, count: 0, is_doomed: false }));
+    call.ok()
+}
+
+pub fn discard(call: &mut Call<'_, '_>, _: Arguments<'_>) -> Outcome {
+    call.session.transaction.take().ok_or("ERR DISCARD without MULTI")?;
+    call.ok()
+}
+
+pub fn exec(call: &mut Call<'_, '_>, arguments: Arguments<'_>) -> Outcome {
+    let transaction = call.session.transaction.take();
+    if arguments.len() > 0 {
+        return Err("EXECABORT Transaction discarded because EXEC takes no arguments".into());
+    }
+    let transaction = transaction.ok_or("ERR EXEC without MULTI")?;
+    if transaction.is_doomed {
+        return Err("EXECABORT Transaction discarded because of previous errors.".into());
+    }
+    let first_op = call.intake.bundle.ops().len();
+    call.is_in_transaction = true;
+    call.reply.array(transaction.count);
+    let mut rest = &*transaction.queued;
+    while let Some(mut arguments) = take_command(&mut rest) {
+        let command = commands::find(&mut arguments).expect("it was found when it was queued");
+        call.run(command, arguments);
+    }
+    call.is_in_transaction = false;
+    call.send_reply();
+    // The reply is one array, which a message to this same client must not split.
+    call.intake.bundle.hoist_replies(first_op);
+    Ok(())
+}
+
+fn take_command<'a>(queued: &mut &'a [u8]) -> Option<Arguments<'a>> {
+    let (words, rest) = queued.split_first_chunk()?;
+    let (len, rest) = rest.split_first_chunk()?;
+    let (bulks, rest) = rest.split_at(u32::from_ne_bytes(*len) as usize);
+    *queued = rest;
+    Some(Arguments::new(bulks, u32::from_ne_bytes(*words) as usize))
+}
