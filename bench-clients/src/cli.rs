@@ -4,12 +4,11 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser};
 
-use crate::runner::Suite;
-use crate::server::{Programs, ServerKind};
-use crate::workload::{self, Workload};
+use crate::contender::{Contender, Programs, ServerKind};
+use crate::runner::Experiment;
+use crate::workload::{self, Name, Workload};
 use crate::{floor, launch};
 
 /// Fanfare's load client, floor server and benchmark runner.
@@ -28,25 +27,36 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct CommonOptions {
-    /// The Fanfare binary to measure
-    #[arg(long, value_name = "PATH", default_value = "target/release/fanfare")]
-    fanfare: PathBuf,
+    #[command(flatten)]
+    programs: Programs,
     /// Also write every run, the medians and the verdicts to this file
     #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
+    pub json: Option<PathBuf>,
 }
 
 #[derive(Args)]
 pub struct RunOptions {
     /// The workloads to run
-    #[arg(value_name = "WORKLOAD", required = true, value_parser = workload_parser())]
-    workloads: Vec<Workload>,
+    #[arg(value_name = "WORKLOAD", required = true)]
+    workloads: Vec<Name>,
     /// A server to measure; may repeat
     #[arg(long = "server", value_name = "NAME", default_values = ["floor", "fanfare"])]
     servers: Vec<ServerKind>,
     /// An extra argument for `fanfare serve`; may repeat
     #[arg(long = "server-arg", value_name = "ARG", allow_hyphen_values = true)]
     server_arguments: Vec<String>,
+    /// Also run each Fanfare server from this binary, as NAME-b
+    #[arg(long, value_name = "PATH")]
+    b_fanfare: Option<PathBuf>,
+    /// Also run each Fanfare server with this further argument, as NAME-b; may repeat
+    #[arg(long = "b-arg", value_name = "ARG", allow_hyphen_values = true)]
+    b_arguments: Vec<String>,
+    /// Cut a measured pass short after this many seconds [default: 10 for nats, uws and socketio]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=3600))]
+    limit_seconds: Option<u64>,
+    /// Run this with the server's process id around each measured pass; see perf/observe.sh
+    #[arg(long, value_name = "PROGRAM")]
+    pub observer: Option<PathBuf>,
     /// Measured runs of each server [default: the workload's]
     #[arg(long, value_name = "N")]
     rounds: Option<NonZeroUsize>,
@@ -63,41 +73,52 @@ pub struct RunOptions {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=3600))]
     quiet_seconds: Option<u64>,
     #[command(flatten)]
-    common: CommonOptions,
-}
-
-fn workload_parser() -> impl TypedValueParser<Value = Workload> {
-    PossibleValuesParser::new(workload::ALL.map(|workload| workload.name)).map(|name| {
-        let named = workload::ALL.into_iter().find(|known| known.name == name);
-        named.expect("the parser admits only known names")
-    })
+    pub common: CommonOptions,
 }
 
 impl CommonOptions {
-    pub fn into_suite(self) -> Suite {
-        Suite {
-            workloads: vec![workload::BURST, workload::TICKER, workload::IDLE],
-            servers: vec![ServerKind::Floor, ServerKind::Fanfare],
-            programs: Programs { fanfare: self.fanfare, fanfare_arguments: Vec::new() },
-            json: self.json,
-        }
+    pub fn experiments(&self) -> Vec<Experiment> {
+        let workloads = [
+            Workload { rounds: 9, ..workload::BURST },
+            Workload { rounds: 5, ..workload::TICKER },
+            workload::IDLE,
+        ];
+        let servers = [ServerKind::Floor, ServerKind::Fanfare];
+        workloads.map(|workload| self.programs.experiment(workload, &servers)).into()
     }
 }
 
 impl RunOptions {
-    pub fn into_suite(mut self) -> Suite {
-        self.servers.sort();
-        self.servers.dedup();
-        let workloads = self.workloads.iter().map(|workload| self.adjust(workload));
-        Suite {
-            workloads: workloads.collect(),
-            servers: self.servers,
-            programs: Programs {
-                fanfare: self.common.fanfare,
-                fanfare_arguments: self.server_arguments,
-            },
-            json: self.common.json,
+    pub fn experiments(&self) -> Vec<Experiment> {
+        let mut servers = self.servers.clone();
+        servers.sort();
+        servers.dedup();
+        let experiment = |name: &Name| {
+            let workload = self.adjust(&name.workload());
+            let usual = self.common.programs.experiment(workload, &servers).contenders;
+            let contenders = usual.into_iter().flat_map(|contender| self.variants(contender));
+            Experiment { workload, contenders: contenders.collect() }
+        };
+        self.workloads.iter().map(experiment).collect()
+    }
+
+    fn variants(&self, mut a: Contender) -> Vec<Contender> {
+        a.rounds = self.rounds.map_or(a.rounds, NonZeroUsize::get);
+        a.time_limit = self.limit_seconds.map(Duration::from_secs).or(a.time_limit);
+        if !a.kind.is_fanfare() {
+            return vec![a];
         }
+        a.arguments.clone_from(&self.server_arguments);
+        if self.b_fanfare.is_none() && self.b_arguments.is_empty() {
+            return vec![a];
+        }
+        let b = Contender {
+            label: format!("{}-b", a.label),
+            program: self.b_fanfare.as_ref().unwrap_or(&a.program).clone(),
+            arguments: [&self.server_arguments[..], &self.b_arguments].concat(),
+            ..a.clone()
+        };
+        vec![a, b]
     }
 
     fn adjust(&self, workload: &Workload) -> Workload {

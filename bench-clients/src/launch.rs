@@ -17,16 +17,18 @@ use crate::system;
 #[derive(Args)]
 pub struct Options {
     parent_id: u32,
-    cpu: usize,
+    #[arg(long = "cpu")]
+    cpus: Vec<usize>,
     program: PathBuf,
     arguments: Vec<OsString>,
 }
 
-/// A command that runs `program` on one CPU, and that dies with the calling thread.
-pub fn command(program: &Path, cpu: usize) -> Result<Command> {
+/// A command that runs `program` on some CPUs, and that dies with the calling thread.
+pub fn command(program: &Path, cpus: &[usize]) -> Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
-    command.args(["launch", &process::id().to_string(), &cpu.to_string(), "--"]);
-    command.arg(program);
+    command.args(["launch", &process::id().to_string()]);
+    command.args(cpus.iter().map(|cpu| format!("--cpu={cpu}")));
+    command.arg("--").arg(program);
     Ok(command)
 }
 
@@ -34,7 +36,7 @@ pub fn become_server(options: &Options) -> Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     // No signal comes for a parent that died before the line above.
     ensure!(parent_id() == options.parent_id, "the runner has ended");
-    system::pin_to(options.cpu)?;
+    system::pin_to(&options.cpus)?;
     let error = Command::new(&options.program).args(&options.arguments).exec();
     Err(error).with_context(|| format!("cannot run {}", options.program.display()))
 }

@@ -5,11 +5,14 @@
 
 mod cli;
 mod client;
+mod contender;
 mod floor;
 mod launch;
 mod measurement;
+mod observer;
 mod protocol;
 mod report;
+mod results;
 mod runner;
 mod server;
 mod stream;
@@ -18,16 +21,36 @@ mod target;
 mod websocket;
 mod workload;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::Parser;
 
 use cli::Command;
+use runner::{Experiment, Runner};
+
+fn compare(
+    experiments: &[Experiment],
+    observer: Option<PathBuf>,
+    json: Option<PathBuf>,
+) -> Result<()> {
+    let results = Runner::new(experiments, observer)?.run(experiments, json.as_ref())?;
+    print!(
+        "{}{}{}",
+        report::setting(&results),
+        report::details(&results),
+        report::verdicts(&results)
+    );
+    Ok(())
+}
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
-        Command::Quick(options) => runner::run(&options.into_suite()),
-        Command::Run(options) => runner::run(&options.into_suite()),
+        Command::Quick(options) => compare(&options.experiments(), None, options.json),
+        Command::Run(options) => {
+            compare(&options.experiments(), options.observer, options.common.json)
+        }
         Command::Floor(options) => floor::serve(&options),
         Command::Launch(options) => launch::become_server(&options),
     };

@@ -1,10 +1,12 @@
 //! The figures of one run, and their medians over several.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Measurement {
     pub deliveries: f64,
+    /// Deliveries still due at the time limit. With any, times are only lower bounds.
+    pub outstanding: f64,
     /// From the first publish to the last delivery.
     pub wall_ms: f64,
     /// The wall time and the quiet time after it. The server's CPU time covers all of this.
@@ -23,11 +25,20 @@ pub struct Measurement {
 }
 
 impl Measurement {
+    pub fn is_complete(&self) -> bool {
+        self.outstanding == 0.0
+    }
+
+    pub fn cpu_ns_per_delivery(&self) -> f64 {
+        self.server_cpu_ms * 1e6 / self.deliveries
+    }
+
     /// Takes each figure's median on its own. There must be at least one run.
     pub fn median(runs: &[Self]) -> Self {
         let of = |figure: fn(&Self) -> f64| median(runs.iter().map(figure).collect());
         Self {
             deliveries: of(|run| run.deliveries),
+            outstanding: of(|run| run.outstanding),
             wall_ms: of(|run| run.wall_ms),
             observed_ms: of(|run| run.observed_ms),
             server_cpu_ms: of(|run| run.server_cpu_ms),

@@ -1,46 +1,18 @@
-//! Results as tables and as JSON.
+//! Results as Markdown, which is also legible in a terminal.
 
-use std::path::Path;
-use std::{fmt, fs};
-
-use anyhow::{Context, Result};
 use comfy_table::{CellAlignment, Table, presets};
-use serde::Serialize;
 
+use crate::contender::ServerKind;
 use crate::measurement::Measurement;
-use crate::server::{Programs, ServerKind};
+use crate::results::{Comparison, Results, Series};
 use crate::system::Cpus;
-use crate::target::Verdict;
-use crate::workload::Workload;
 
-#[derive(Serialize)]
-pub struct Report<'a> {
-    pub cpus: Cpus,
-    pub programs: &'a Programs,
-    pub comparisons: Vec<Comparison>,
-}
-
-/// Every server's runs of one workload.
-#[derive(Serialize)]
-pub struct Comparison {
-    workload: Workload,
-    series: Vec<Series>,
-    verdicts: Vec<Verdict>,
-}
-
-/// One server's runs of one workload.
-#[derive(Serialize)]
-pub struct Series {
-    server: ServerKind,
-    median: Measurement,
-    runs: Vec<Measurement>,
-}
-
-/// A row of a table: its title, its decimal places, and how to read it.
+/// A column of a table: its title, its decimal places, and how to read it.
 type Figure = (&'static str, usize, fn(&Measurement) -> f64);
 
 const TRAFFIC_FIGURES: &[Figure] = &[
     ("server CPU, ms", 1, |run| run.server_cpu_ms),
+    ("ns a delivery", 1, Measurement::cpu_ns_per_delivery),
     ("wall, ms", 1, |run| run.wall_ms),
     ("client CPU, ms", 1, |run| run.client_cpu_ms),
     ("p50 delay, µs", 0, |run| run.p50_delay_us),
@@ -56,97 +28,94 @@ const SILENCE_FIGURES: &[Figure] = &[
     ("pings", 0, |run| run.pings),
 ];
 
-impl Series {
-    pub fn new(server: ServerKind, runs: Vec<Measurement>) -> Self {
-        Self { server, median: Measurement::median(&runs), runs }
+/// The machine and the versions.
+pub fn setting(results: &Results) -> String {
+    let Cpus { server, client } = results.cpus;
+    let mut text = format!(
+        "\n{}. Server on CPU {server}, client on CPU {client}. Every run was verified.\n",
+        results.machine
+    );
+    if server == client {
+        text += "They had to share a CPU, so wall times and delays mean little.\n";
     }
-
-    fn describe(&self, (_, decimals, read): Figure) -> String {
-        let median = read(&self.median);
-        if self.runs.len() == 1 {
-            return format!("{median:.decimals$}");
-        }
-        let least = self.runs.iter().map(read).fold(median, f64::min);
-        let most = self.runs.iter().map(read).fold(median, f64::max);
-        format!("{median:.decimals$} ({least:.decimals$}–{most:.decimals$})")
-    }
+    let rows =
+        results.versions.iter().map(|(server, version)| vec![server.clone(), version.clone()]);
+    text + &format!("\n{}\n", table(vec!["server", "version"], rows.collect()))
 }
 
-impl Comparison {
-    pub fn new(workload: Workload, series: Vec<Series>) -> Self {
-        let floor = median_of(&series, ServerKind::Floor);
-        let fanfare = median_of(&series, ServerKind::Fanfare);
-        let targets = workload.targets.iter();
-        let verdicts = targets.filter_map(|target| target.judge(fanfare?, floor));
-        Self { workload, verdicts: verdicts.collect(), series }
-    }
+/// A table for each comparison, of medians and ranges.
+pub fn details(results: &Results) -> String {
+    results.comparisons.iter().map(comparison).collect()
+}
 
-    fn table(&self) -> Table {
-        let floor = median_of(&self.series, ServerKind::Floor);
-        let pair = median_of(&self.series, ServerKind::Fanfare).zip(floor);
-        let mut header = vec!["median (range)"];
-        header.extend(self.series.iter().map(|series| series.server.name()));
-        header.extend(pair.map(|_| "× floor"));
-
-        let figures = match self.workload.messages {
-            0 => SILENCE_FIGURES,
-            _ => TRAFFIC_FIGURES,
-        };
-        let rows = figures.iter().map(|&figure @ (title, _, read)| {
-            let mut row = vec![title.to_owned()];
-            row.extend(self.series.iter().map(|series| series.describe(figure)));
-            let ratio = pair.map(|(fanfare, floor)| read(fanfare) / read(floor));
-            let ratio = ratio.filter(|ratio| ratio.is_finite());
-            row.extend(ratio.map(|ratio| format!("{ratio:.2}")));
-            row
-        });
-        table(header, rows.collect())
-    }
-
-    fn verdict_rows(&self) -> impl Iterator<Item = Vec<String>> {
-        self.verdicts.iter().map(|verdict| {
+pub fn verdicts(results: &Results) -> String {
+    let mut rows = Vec::new();
+    for comparison in &results.comparisons {
+        rows.extend(comparison.verdicts.iter().map(|verdict| {
+            let bound = if verdict.is_lower_bound { "> " } else { "" };
+            let word = match (verdict.met, verdict.is_lower_bound) {
+                (true, _) => "met",
+                (false, true) => "UNPROVEN",
+                (false, false) => "MISSED",
+            };
             vec![
-                format!("{}: {}", self.workload.name, verdict.figure),
-                format!("{:.2}", verdict.measured),
-                format!("≤ {:.2}", verdict.at_most),
-                if verdict.met { "met" } else { "MISSED" }.to_owned(),
+                format!("{}: {}", comparison.workload.name, verdict.figure),
+                verdict.server.clone(),
+                format!("{bound}{:.2}", verdict.measured),
+                verdict.target.clone(),
+                word.to_owned(),
             ]
-        })
+        }));
     }
-}
-
-impl Report<'_> {
-    pub fn write_json(&self, path: &Path) -> Result<()> {
-        let json = serde_json::to_string_pretty(self)? + "\n";
-        fs::write(path, json).with_context(|| format!("cannot write {}", path.display()))
+    if rows.is_empty() {
+        return String::new();
     }
+    format!("\n{}\n", table(vec!["figure", "server", "measured", "target", "verdict"], rows))
 }
 
-impl fmt::Display for Report<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Cpus { server, client } = self.cpus;
-        writeln!(out, "\nServer on CPU {server}, client on CPU {client}. Every run was verified.")?;
-        if server == client {
-            writeln!(out, "They had to share a CPU, so wall times and delays mean little.")?;
+fn comparison(Comparison { workload, series, .. }: &Comparison) -> String {
+    let figures = match workload.messages {
+        0 => SILENCE_FIGURES,
+        _ => TRAFFIC_FIGURES,
+    };
+    let mut header = vec!["median (range)", "runs"];
+    header.extend(figures.iter().map(|(title, ..)| title));
+    let rows = series.iter().map(|series| {
+        let mut row = vec![series.contender.label.clone(), series.runs.len().to_string()];
+        if series.median.is_complete() {
+            row.extend(figures.iter().map(|&figure| describe(series, figure)));
+        } else {
+            let Measurement { server_cpu_ms, wall_ms, .. } = series.median;
+            row.extend([format!("> {server_cpu_ms:.0}"), String::new(), format!("> {wall_ms:.0}")]);
         }
-        for comparison in &self.comparisons {
-            writeln!(out, "\n{}\n{}", comparison.workload, comparison.table())?;
+        row
+    });
+    let mut text = format!("\n{workload}\n\n{}\n", table(header, rows.collect()));
+    for Series { contender, median, .. } in series {
+        if let (Some(limit), false) = (contender.time_limit, median.is_complete()) {
+            let percent = 100.0 * median.deliveries / (median.deliveries + median.outstanding);
+            let label = &contender.label;
+            text +=
+                &format!("\n{label} was stopped after {limit:?}, with {percent:.1}% delivered.\n");
         }
-        let rows: Vec<_> = self.comparisons.iter().flat_map(Comparison::verdict_rows).collect();
-        if !rows.is_empty() {
-            let header = vec!["figure", "fanfare", "target", "verdict"];
-            writeln!(out, "\nTargets\n{}", table(header, rows))?;
+        if let (ServerKind::Floor, Some(count)) = (contender.kind, workload.floor_flush_every) {
+            text += &format!("\nThe floor flushes in batches of {count}.\n");
         }
-        Ok(())
     }
+    text
 }
 
-fn median_of(series: &[Series], server: ServerKind) -> Option<&Measurement> {
-    let found = series.iter().find(|series| series.server == server);
-    found.map(|series| &series.median)
+fn describe(series: &Series, (_, decimals, read): Figure) -> String {
+    let median = read(&series.median);
+    if series.runs.len() == 1 {
+        return format!("{median:.decimals$}");
+    }
+    let least = series.runs.iter().map(read).fold(median, f64::min);
+    let most = series.runs.iter().map(read).fold(median, f64::max);
+    format!("{median:.decimals$} ({least:.decimals$}–{most:.decimals$})")
 }
 
-fn table(header: Vec<&str>, rows: Vec<Vec<String>>) -> Table {
+pub fn table(header: Vec<&str>, rows: Vec<Vec<String>>) -> Table {
     let mut table = Table::new();
     table.load_style(presets::ASCII_MARKDOWN);
     table.set_header(header).add_rows(rows);

@@ -6,130 +6,195 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::client::{Client, Plan};
+use crate::client::{Client, Pass, Plan, Rules};
+use crate::contender::{Contender, ServerKind};
 use crate::measurement::Measurement;
-use crate::report::{Comparison, Report, Series};
-use crate::server::{Programs, ServerKind, ServerProcess};
-use crate::system::{self, Cpus};
+use crate::observer::Observer;
+use crate::results::{Comparison, Results, Series};
+use crate::server::ServerProcess;
+use crate::system::{self, Cpus, ThreadTimes};
+use crate::target::BURST_WALL_BELOW_SOCKET_IO;
 use crate::workload::{Publishers, SETTLE_TIME, Workload};
 
 /// For standard streams, the poller, a timer and files in `/proc`.
 const SPARE_DESCRIPTORS: usize = 32;
 
-pub struct Suite {
-    pub workloads: Vec<Workload>,
-    pub servers: Vec<ServerKind>,
-    pub programs: Programs,
-    pub json: Option<PathBuf>,
+/// Servers to compare on one workload.
+pub struct Experiment {
+    pub workload: Workload,
+    pub contenders: Vec<Contender>,
 }
 
-pub fn run(suite: &Suite) -> Result<()> {
-    check_prerequisites(suite)?;
-    let cpus = Cpus::choose()?;
-    system::pin_to(cpus.client)?;
-
-    let rounds: usize = suite.workloads.iter().map(|workload| workload.rounds).sum();
-    let progress = ProgressBar::new((rounds * suite.servers.len()) as u64)
-        .with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {msg}")?)
-        .with_finish(ProgressFinish::AndClear);
-    let compare = |workload| compare(suite, workload, cpus, &progress);
-    let comparisons = suite.workloads.iter().map(compare).collect::<Result<_>>()?;
-    drop(progress);
-
-    let report = Report { cpus, programs: &suite.programs, comparisons };
-    print!("{report}");
-    suite.json.as_ref().map_or(Ok(()), |path| report.write_json(path))
-}
-
-fn check_prerequisites(suite: &Suite) -> Result<()> {
-    ensure!(
-        !suite.servers.contains(&ServerKind::Fanfare) || suite.programs.fanfare.is_file(),
-        "there is no Fanfare binary at {}: run `cargo build --release`, or pass --fanfare PATH",
-        suite.programs.fanfare.display()
-    );
-    let limit = system::raise_descriptor_limit()?;
-    for workload in &suite.workloads {
-        let needed = workload.connections().saturating_add(SPARE_DESCRIPTORS);
-        ensure!(
-            needed as u64 <= limit,
-            "{} needs {needed} descriptors and the hard limit is {limit}: \
-             raise it, or use `run` with fewer --subscribers",
-            workload.name
-        );
-    }
-    Ok(())
-}
-
-fn compare(
-    suite: &Suite,
-    workload: &Workload,
+pub struct Runner {
     cpus: Cpus,
-    progress: &ProgressBar,
-) -> Result<Comparison> {
-    let mut runs: Vec<_> = suite.servers.iter().map(|&kind| (kind, Vec::new())).collect();
-    for round in 0..workload.rounds {
-        for position in 0..runs.len() {
-            // Rotating who goes first keeps a drifting machine from favouring one server.
-            let (kind, runs) = &mut runs[(round + position) % suite.servers.len()];
-            let (name, server_name) = (workload.name, kind.name());
-            let label = format!("{name} {}/{} {server_name}", round + 1, workload.rounds);
-            progress.set_message(label.clone());
-
-            let server =
-                ServerProcess::start(kind.command(&suite.programs, workload, cpus.server)?)?;
-            let run = measure(&server, *kind, workload, round as u64)
-                .map_err(|error| server.explain(error))
-                .with_context(|| label.clone())?;
-            progress.suspend(|| eprintln!("{label}: {:.1} ms of server CPU", run.server_cpu_ms));
-            progress.inc(1);
-            runs.push(run);
-        }
-    }
-    let series = runs.into_iter().map(|(kind, runs)| Series::new(kind, runs));
-    Ok(Comparison::new(*workload, series.collect()))
+    machine: String,
+    observer: Option<PathBuf>,
+    progress: ProgressBar,
 }
 
-/// Every server gets the same messages from the same publishers in a given round.
-fn measure(
-    server: &ServerProcess,
-    kind: ServerKind,
-    workload: &Workload,
-    round: u64,
-) -> Result<Measurement> {
-    let address = server.wait_until_listening()?;
-    // One connection pages in the server's code and shared buffers, which are no cost of the rest.
-    let lone_subscriber = Workload { subscribers: 1, publishers: Publishers::Members, ..*workload };
-    drop(Client::connect(address, kind.protocol(), &lone_subscriber)?);
-    let resident_bytes_before = system::resident_bytes(server.id())?;
+impl Runner {
+    /// Checks that every experiment can run, and pins this process.
+    pub fn new<'a>(
+        experiments: impl IntoIterator<Item = &'a Experiment>,
+        observer: Option<PathBuf>,
+    ) -> Result<Self> {
+        let limit = system::raise_descriptor_limit()?;
+        let mut runs = 0;
+        for Experiment { workload, contenders } in experiments {
+            let needed = workload.connections().saturating_add(SPARE_DESCRIPTORS);
+            ensure!(
+                needed as u64 <= limit,
+                "{} needs {needed} descriptors and the hard limit is {limit}: \
+                 raise it, or use `run` with fewer --subscribers",
+                workload.name
+            );
+            for contender in contenders {
+                contender.check(workload)?;
+                runs += contender.rounds as u64;
+            }
+        }
+        let cpus = Cpus::choose()?;
+        system::pin_to(&[cpus.client])?;
+        let progress = ProgressBar::new(runs)
+            .with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {msg}")?)
+            .with_finish(ProgressFinish::AndClear);
+        Ok(Self { cpus, machine: system::describe_machine(), observer, progress })
+    }
 
-    let mut client = Client::connect(address, kind.protocol(), workload)?;
-    let warm_up = Plan::new(workload, 2 * round);
-    let plan = Plan::new(workload, 2 * round + 1);
-    client.play(&warm_up, SETTLE_TIME).context("in the warm-up")?;
+    /// Saves after each experiment, so that a failure loses only the one that it is in.
+    pub fn run(&self, experiments: &[Experiment], json: Option<&PathBuf>) -> Result<Results> {
+        let mut results = Results::new(self.machine.clone(), self.cpus);
+        for experiment in experiments {
+            for contender in &experiment.contenders {
+                if !results.versions.contains_key(&contender.label) {
+                    results.versions.insert(contender.label.clone(), contender.version()?);
+                }
+            }
+            results.comparisons.push(self.compare(experiment)?);
+            json.map_or(Ok(()), |path| results.save(path))?;
+        }
+        Ok(results)
+    }
 
-    let started = Instant::now();
-    let server_cpu_before = system::cpu_time(server.id())?;
-    let outcome = client.play(&plan, workload.quiet)?;
-    let server_cpu = system::cpu_time(server.id())?
-        .checked_sub(server_cpu_before)
-        .context("a server thread ended during the run, and took its CPU time with it")?;
-    let observed = started.elapsed();
-    let resident_bytes = system::resident_bytes(server.id())?;
-    let growth_bytes = resident_bytes.saturating_sub(resident_bytes_before);
+    fn compare(&self, Experiment { workload, contenders }: &Experiment) -> Result<Comparison> {
+        let mut all: Vec<_> = contenders.iter().cloned().map(Series::new).collect();
+        let rounds = contenders.iter().map(|contender| contender.rounds).max().unwrap_or(0);
+        for round in 0..rounds {
+            for position in 0..all.len() {
+                // Rotating who goes first keeps a drifting machine from favouring one server.
+                let index = (round + position) % all.len();
+                // Those with fewer rounds join late, when the others' times are known.
+                let Some(own_round) = (round + contenders[index].rounds).checked_sub(rounds) else {
+                    continue;
+                };
+                if contenders[index].stops_at_proof {
+                    let limit = contenders[index].time_limit.min(time_to_prove_ratio(&all));
+                    all[index].contender.time_limit = limit.or(contenders[index].time_limit);
+                }
+                let Contender { label, rounds, .. } = &contenders[index];
+                let label = format!("{} {}/{rounds} {label}", workload.name, own_round + 1);
+                let run = self.run_once(&all[index].contender, workload, round as u64, &label)?;
+                all[index].add(run);
+            }
+        }
+        Ok(Comparison::new(*workload, all))
+    }
 
-    Ok(Measurement {
-        deliveries: plan.deliveries() as f64,
-        wall_ms: milliseconds(outcome.wall),
-        observed_ms: milliseconds(observed),
-        server_cpu_ms: milliseconds(server_cpu),
-        client_cpu_ms: milliseconds(outcome.client_cpu),
-        p50_delay_us: outcome.delays_ns.value_at_quantile(0.5) as f64 / 1e3,
-        p99_delay_us: outcome.delays_ns.value_at_quantile(0.99) as f64 / 1e3,
-        reads_per_subscriber: outcome.reads as f64 / workload.subscribers as f64,
-        pings: outcome.pings as f64,
-        resident_bytes: resident_bytes as f64,
-        resident_bytes_per_connection: growth_bytes as f64 / workload.connections() as f64,
-    })
+    fn run_once(
+        &self,
+        contender: &Contender,
+        workload: &Workload,
+        round: u64,
+        label: &str,
+    ) -> Result<Measurement> {
+        self.progress.set_message(label.to_owned());
+        let server = contender.start(workload, self.cpus)?;
+        let run = self
+            .measure(&server, contender, workload, round)
+            .map_err(|error| server.explain(error))
+            .with_context(|| label.to_owned())?;
+        self.progress.inc(1);
+        let (done, seconds) = (self.progress.position(), self.progress.elapsed().as_secs());
+        let place = format!("[{done}/{}, {seconds} s]", self.progress.length().unwrap_or(done));
+        let note = if run.is_complete() { "" } else { ", unfinished at its time limit" };
+        let cpu_ms = run.server_cpu_ms;
+        self.progress.suspend(|| eprintln!("{place} {label}: {cpu_ms:.1} ms of server CPU{note}"));
+        Ok(run)
+    }
+
+    /// Every server gets the same messages from the same publishers in a given round.
+    fn measure(
+        &self,
+        server: &ServerProcess,
+        contender: &Contender,
+        workload: &Workload,
+        round: u64,
+    ) -> Result<Measurement> {
+        let address = server.wait_until_listening()?;
+        let protocol = contender.kind.protocol(workload);
+        // One connection pages in the server's code and shared buffers, which are no cost of the rest.
+        let lone_subscriber =
+            Workload { subscribers: 1, publishers: Publishers::Members, ..*workload };
+        drop(Client::connect(address, protocol, &lone_subscriber)?);
+        let resident_bytes_before = system::resident_bytes(server.id())?;
+
+        let warm_up = Workload { messages: contender.warm_up_messages, ..*workload };
+        let warm_up = Plan::new(&warm_up, protocol.echoes(), 2 * round);
+        let plan = Plan::new(workload, protocol.echoes(), 2 * round + 1);
+        let mut client = Client::connect(address, protocol, workload)?;
+        let rules = Rules {
+            quiet: SETTLE_TIME,
+            time_limit: None,
+            one_order: contender.kind.has_one_order(),
+        };
+        let mut pass = Pass::new(&mut client, &warm_up, rules)?;
+        pass.run().and_then(|()| pass.finish()).context("in the warm-up")?;
+
+        let rules = Rules { quiet: workload.quiet, time_limit: contender.time_limit, ..rules };
+        let mut pass = Pass::new(&mut client, &plan, rules)?;
+        let observer = self.observer.as_ref().map(|program| Observer::start(program, server.id()));
+        let observer = observer.transpose()?;
+        let started = Instant::now();
+        let before = ThreadTimes::read(server.id())?;
+        pass.run()?;
+        let after = ThreadTimes::read(server.id())?;
+        let observed = started.elapsed();
+        observer.map_or(Ok(()), Observer::stop)?;
+        // Runtimes retire idle helpers. Leaving those out can only flatter a rival.
+        ensure!(
+            !contender.kind.is_fanfare() || after.has_every_thread_of(&before),
+            "a server thread ended during the run, and took its CPU time with it"
+        );
+        let resident_bytes = system::resident_bytes(server.id())?;
+        let growth_bytes = resident_bytes.saturating_sub(resident_bytes_before);
+        let outcome = pass.finish()?;
+
+        Ok(Measurement {
+            deliveries: (plan.deliveries() - outcome.outstanding) as f64,
+            outstanding: outcome.outstanding as f64,
+            wall_ms: milliseconds(outcome.wall),
+            observed_ms: milliseconds(observed),
+            server_cpu_ms: milliseconds(after.since(&before)),
+            client_cpu_ms: milliseconds(outcome.client_cpu),
+            p50_delay_us: outcome.delays_ns.value_at_quantile(0.5) as f64 / 1e3,
+            p99_delay_us: outcome.delays_ns.value_at_quantile(0.99) as f64 / 1e3,
+            reads_per_subscriber: outcome.reads as f64 / workload.subscribers as f64,
+            pings: outcome.pings as f64,
+            resident_bytes: resident_bytes as f64,
+            resident_bytes_per_connection: growth_bytes as f64 / workload.connections() as f64,
+        })
+    }
+}
+
+/// How long Socket.IO must stay unfinished to prove burst's ratio, with room for a median that
+/// may still move.
+fn time_to_prove_ratio(all: &[Series]) -> Option<Duration> {
+    const MARGIN: f64 = 1.1;
+    let judged = [ServerKind::Fanfare, ServerKind::FanfareUring];
+    let ours = all.iter().filter(|series| judged.contains(&series.contender.kind));
+    let wall_ms =
+        ours.map(|series| series.median.wall_ms).reduce(f64::max).filter(|&ms| ms > 0.0)?;
+    Some(Duration::from_secs((wall_ms / 1e3 * BURST_WALL_BELOW_SOCKET_IO * MARGIN).ceil() as u64))
 }
 
 fn milliseconds(duration: Duration) -> f64 {

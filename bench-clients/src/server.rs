@@ -1,81 +1,25 @@
-//! The servers that can be measured, and the life of one server process.
+//! The life of one server process.
 
 use std::collections::VecDeque;
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, PipeReader};
 use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::process::{Child, ChildStderr, Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use clap::ValueEnum;
-use serde::Serialize;
-
-use crate::launch;
-use crate::protocol::{Protocol, Rooms};
-use crate::workload::Workload;
 
 const START_TIMEOUT: Duration = Duration::from_secs(10);
 const LOG_TIMEOUT: Duration = Duration::from_secs(1);
 const LOG_LINES_KEPT: usize = 10;
-const ANY_LOOPBACK_PORT: &str = "127.0.0.1:0";
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum ServerKind {
-    Floor,
-    Fanfare,
-}
-
-/// Where the servers are, and what the user wants passed to them.
-#[derive(Serialize)]
-pub struct Programs {
-    pub fanfare: PathBuf,
-    pub fanfare_arguments: Vec<String>,
-}
-
-impl ServerKind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Floor => "floor",
-            Self::Fanfare => "fanfare",
-        }
-    }
-
-    pub fn protocol(self) -> &'static dyn Protocol {
-        match self {
-            Self::Floor | Self::Fanfare => &Rooms,
-        }
-    }
-
-    pub fn command(self, programs: &Programs, workload: &Workload, cpu: usize) -> Result<Command> {
-        let mut command;
-        match self {
-            Self::Floor => {
-                command = launch::command(&env::current_exe()?, cpu)?;
-                command.args(["floor", "--listen", ANY_LOOPBACK_PORT]);
-                command.args(["--messages", &workload.messages.max(1).to_string()]);
-                if let Some(count) = workload.floor_flush_every {
-                    command.args(["--flush-every", &count.to_string()]);
-                }
-            }
-            Self::Fanfare => {
-                command = launch::command(&programs.fanfare, cpu)?;
-                command.args(["serve", "--listen", ANY_LOOPBACK_PORT]);
-                command.args(&programs.fanfare_arguments);
-                // A variable left in someone's shell must not change the settings unrecorded.
-                for (name, _) in env::vars_os() {
-                    if name.as_encoded_bytes().starts_with(b"FANFARE_") {
-                        command.env_remove(name);
-                    }
-                }
-                command.env_remove("RUST_LOG").env("NO_COLOR", "1");
-            }
-        }
-        Ok(command)
-    }
+/// How a server says that it is ready.
+pub struct Announcement {
+    /// Part of a line of its log.
+    pub marker: &'static str,
+    /// For a server that does not put its address in that line.
+    pub address: Option<SocketAddr>,
 }
 
 /// A running server, killed when dropped.
@@ -86,14 +30,14 @@ pub struct ServerProcess {
 }
 
 impl ServerProcess {
-    pub fn start(mut command: Command) -> Result<Self> {
-        command.stdin(Stdio::null()).stdout(Stdio::null());
-        let mut child = command.stderr(Stdio::piped()).spawn()?;
-        let log = child.stderr.take().expect("stderr is piped");
+    pub fn start(mut command: Command, announcement: Announcement) -> Result<Self> {
+        let (log, writer) = io::pipe()?;
+        let child =
+            command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
         let (address_sender, address) = mpsc::channel();
         let (lines_sender, last_log_lines) = mpsc::channel();
         let process = Self { child, address, last_log_lines };
-        thread::spawn(move || lines_sender.send(follow_log(log, &address_sender)));
+        thread::spawn(move || lines_sender.send(follow_log(log, &announcement, &address_sender)));
         Ok(process)
     }
 
@@ -130,11 +74,15 @@ impl Drop for ServerProcess {
 }
 
 /// Reads the log to its end, so that a full pipe never blocks the server.
-fn follow_log(log: ChildStderr, addresses: &Sender<SocketAddr>) -> VecDeque<String> {
+fn follow_log(
+    log: PipeReader,
+    announcement: &Announcement,
+    addresses: &Sender<SocketAddr>,
+) -> VecDeque<String> {
     let mut last_lines = VecDeque::new();
     for line in BufReader::new(log).split(b'\n').map_while(Result::ok) {
         let line = String::from_utf8_lossy(&line).into_owned();
-        if let Some(address) = listening_address(&line) {
+        if let Some(address) = announcement.address_in(&line) {
             let _ = addresses.send(address);
         }
         if last_lines.len() == LOG_LINES_KEPT {
@@ -145,10 +93,11 @@ fn follow_log(log: ChildStderr, addresses: &Sender<SocketAddr>) -> VecDeque<Stri
     last_lines
 }
 
-fn listening_address(line: &str) -> Option<SocketAddr> {
-    if !line.contains("listening") {
-        return None;
+impl Announcement {
+    fn address_in(&self, line: &str) -> Option<SocketAddr> {
+        let (_, rest) = line.split_once(self.marker)?;
+        let mut words = rest.split_whitespace();
+        self.address
+            .or_else(|| words.find_map(|word| word.trim_start_matches("address=").parse().ok()))
     }
-    let mut words = line.split_whitespace();
-    words.find_map(|word| word.strip_prefix("address=")?.parse().ok())
 }

@@ -64,6 +64,10 @@ impl Stream {
         Ok(())
     }
 
+    pub fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
     /// To be called when the socket becomes writable.
     pub fn resume_sending(&mut self) -> Result<()> {
         let parts = &mut [IoSlice::new(&self.unsent)];

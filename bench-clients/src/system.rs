@@ -1,5 +1,7 @@
 //! CPUs, limits and resource use, as Linux reports them.
 
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs;
 use std::time::Duration;
 
@@ -7,9 +9,9 @@ use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use rustix::time::{ClockId, clock_gettime};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Cpus {
     pub server: usize,
     pub client: usize,
@@ -27,10 +29,10 @@ impl Cpus {
 }
 
 /// Pins the calling thread, and so whatever it starts afterwards.
-pub fn pin_to(cpu: usize) -> Result<()> {
+pub fn pin_to(cpus: &[usize]) -> Result<()> {
     let mut only = CpuSet::new();
-    only.set(cpu);
-    sched_setaffinity(None, &only).with_context(|| format!("cannot pin to CPU {cpu}"))
+    cpus.iter().for_each(|&cpu| only.set(cpu));
+    sched_setaffinity(None, &only).with_context(|| format!("cannot pin to CPUs {cpus:?}"))
 }
 
 /// Raises the soft limit on descriptors to the hard one, and returns it.
@@ -48,15 +50,42 @@ pub fn own_cpu_time() -> Duration {
 
 /// User and system time of a process's threads. `stat` counts in 10 ms ticks, which is too coarse;
 /// `schedstat` counts nanoseconds, and is exact for a thread that is asleep.
-pub fn cpu_time(process_id: u32) -> Result<Duration> {
-    let mut total = Duration::ZERO;
-    for task in fs::read_dir(format!("/proc/{process_id}/task"))? {
-        let path = task?.path().join("schedstat");
-        let unreadable = || format!("cannot read CPU time from {}", path.display());
-        let text = fs::read_to_string(&path).with_context(unreadable)?;
-        total += Duration::from_nanos(first_number(&text).with_context(unreadable)?);
+pub struct ThreadTimes(HashMap<OsString, Duration>);
+
+impl ThreadTimes {
+    pub fn read(process_id: u32) -> Result<Self> {
+        let mut times = HashMap::new();
+        for task in fs::read_dir(format!("/proc/{process_id}/task"))? {
+            let task = task?;
+            // A thread may end between the listing and this.
+            let text = fs::read_to_string(task.path().join("schedstat")).unwrap_or_default();
+            times
+                .extend(first_number(&text).map(|ns| (task.file_name(), Duration::from_nanos(ns))));
+        }
+        anyhow::ensure!(!times.is_empty(), "cannot read /proc/{process_id}/task/*/schedstat");
+        Ok(Self(times))
     }
-    Ok(total)
+
+    /// Leaves out threads that have ended.
+    pub fn since(&self, earlier: &Self) -> Duration {
+        let before = |thread| earlier.0.get(thread).copied().unwrap_or_default();
+        self.0.iter().map(|(thread, time)| time.saturating_sub(before(thread))).sum()
+    }
+
+    pub fn has_every_thread_of(&self, earlier: &Self) -> bool {
+        earlier.0.keys().all(|thread| self.0.contains_key(thread))
+    }
+}
+
+/// The processor, the number of CPUs and the kernel.
+pub fn describe_machine() -> String {
+    let processors = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let model =
+        processors.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    let model = model.map_or(std::env::consts::ARCH, |(_, model)| model.trim());
+    let count = processors.lines().filter(|line| line.starts_with("processor")).count();
+    let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    format!("{model}, {count} CPUs, Linux {}", kernel.trim())
 }
 
 /// `smaps_rollup` walks the page tables, where `status` may lag by a batch of pages for each CPU.

@@ -3,20 +3,34 @@
 use std::fmt;
 use std::time::Duration;
 
-use serde::Serialize;
-
-use crate::target::Target;
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
 
 /// Long enough for a stray message to outlast any batching window, and for delayed
 /// acknowledgements to be sent.
 pub const SETTLE_TIME: Duration = Duration::from_millis(150);
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Name {
+    Burst,
+    Stream,
+    Ticker,
+    Rooms,
+    Feeds,
+    Large,
+    Pipe,
+    Lone,
+    Idle,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Workload {
-    pub name: &'static str,
+    pub name: Name,
     pub subscribers: usize,
-    /// Subscribers are dealt out to the topics in turn.
     pub topics: usize,
+    /// With one each, subscribers are dealt out to the topics in turn. More are picked at random.
+    pub topics_per_subscriber: usize,
     pub publishers: Publishers,
     pub messages: usize,
     pub message_bytes: usize,
@@ -28,62 +42,125 @@ pub struct Workload {
     /// Without a number, the floor flushes once, when it has every message.
     pub floor_flush_every: Option<usize>,
     pub rounds: usize,
-    #[serde(skip)]
-    pub targets: &'static [Target],
+    /// The warm-up has one message for this many of the measured pass.
+    pub warm_up_divisor: usize,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Publishers {
-    /// Random subscribers publish to their own topic, and do not get their own messages.
+    /// Random subscribers publish to their own topic, and do not get their own messages unless
+    /// the protocol has no way to leave them out.
     Members,
     /// This many connections, subscribed to nothing, take turns to publish to random topics.
     Separate(usize),
 }
 
-pub const ALL: [Workload; 3] = [BURST, TICKER, IDLE];
-
 pub const BURST: Workload = Workload {
-    name: "burst",
+    name: Name::Burst,
     subscribers: 10_000,
     topics: 1,
+    topics_per_subscriber: 1,
     publishers: Publishers::Members,
     messages: 1_000,
     message_bytes: 16,
     messages_per_second: None,
     quiet: SETTLE_TIME,
     floor_flush_every: None,
-    rounds: 9,
-    targets: &[Target::CpuOverFloor(1.3)],
+    rounds: 5,
+    warm_up_divisor: 1,
+};
+
+/// What most of the others have in common.
+const USUAL: Workload = Workload {
+    publishers: Publishers::Separate(10),
+    message_bytes: 64,
+    rounds: 3,
+    warm_up_divisor: 5,
+    ..BURST
+};
+
+pub const STREAM: Workload = Workload {
+    name: Name::Stream,
+    subscribers: 1_000,
+    messages: 5_000,
+    messages_per_second: Some(5_000),
+    floor_flush_every: Some(200),
+    ..USUAL
 };
 
 pub const TICKER: Workload = Workload {
-    name: "ticker",
+    name: Name::Ticker,
     subscribers: 100,
-    topics: 1,
-    publishers: Publishers::Separate(10),
     messages: 2_000,
-    message_bytes: 64,
     messages_per_second: Some(2_000),
-    quiet: SETTLE_TIME,
     floor_flush_every: Some(4),
-    rounds: 5,
-    targets: &[],
+    ..USUAL
 };
 
-pub const IDLE: Workload = Workload {
-    name: "idle",
+pub const ROOMS: Workload = Workload {
+    name: Name::Rooms,
     subscribers: 10_000,
-    topics: 1,
-    publishers: Publishers::Members,
-    messages: 0,
-    message_bytes: 16,
-    messages_per_second: None,
-    quiet: Duration::from_secs(3),
-    floor_flush_every: None,
-    rounds: 1,
-    targets: &[Target::BytesPerConnection(512.0), Target::NoCpuButPings],
+    topics: 1_000,
+    messages: 100_000,
+    warm_up_divisor: 10,
+    ..USUAL
 };
+
+pub const FEEDS: Workload = Workload {
+    name: Name::Feeds,
+    subscribers: 1_000,
+    topics: 200,
+    topics_per_subscriber: 20,
+    messages: 20_000,
+    ..USUAL
+};
+
+pub const LARGE: Workload = Workload {
+    name: Name::Large,
+    subscribers: 500,
+    messages: 50,
+    message_bytes: 16 * 1024,
+    rounds: 5,
+    warm_up_divisor: 1,
+    ..USUAL
+};
+
+pub const PIPE: Workload = Workload {
+    name: Name::Pipe,
+    subscribers: 1,
+    publishers: Publishers::Separate(1),
+    messages: 1_000_000,
+    ..USUAL
+};
+
+pub const LONE: Workload = Workload {
+    name: Name::Lone,
+    subscribers: 2,
+    publishers: Publishers::Separate(1),
+    messages: 200,
+    messages_per_second: Some(200),
+    floor_flush_every: Some(1),
+    ..USUAL
+};
+
+pub const IDLE: Workload =
+    Workload { name: Name::Idle, messages: 0, quiet: Duration::from_secs(3), rounds: 1, ..BURST };
+
+/// In the order of their names.
+pub const ALL: [Workload; 9] = [BURST, STREAM, TICKER, ROOMS, FEEDS, LARGE, PIPE, LONE, IDLE];
+
+impl Name {
+    pub fn workload(self) -> Workload {
+        ALL[self as usize]
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
 
 impl Workload {
     /// Subscribers are numbered first, and separate publishers after them.
@@ -94,16 +171,36 @@ impl Workload {
         }
     }
 
-    /// The topic that a connection is subscribed to, if any.
-    pub fn topic_of(&self, connection: usize) -> Option<usize> {
-        (connection < self.subscribers).then(|| connection % self.topics)
+    /// The topics that a connection is subscribed to, which are the same in every run.
+    pub fn topics_of(&self, connection: usize) -> Vec<usize> {
+        if connection >= self.subscribers {
+            return Vec::new();
+        }
+        match self.topics_per_subscriber {
+            1 => vec![connection % self.topics],
+            count => {
+                fastrand::Rng::with_seed(connection as u64).choose_multiple(0..self.topics, count)
+            }
+        }
+    }
+
+    pub fn may_publish(&self, connection: usize) -> bool {
+        let members = matches!(self.publishers, Publishers::Members);
+        self.messages > 0 && (members || connection >= self.subscribers)
+    }
+
+    /// How many subscribers a message reaches, on average and at least one.
+    pub fn fan_out(&self) -> usize {
+        (self.subscribers * self.topics_per_subscriber).div_ceil(self.topics)
     }
 }
 
 impl fmt::Display for Workload {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}: {} subscribers", self.name, self.subscribers)?;
-        if self.topics > 1 {
+        if self.topics_per_subscriber > 1 {
+            write!(out, ", each on {} of {} topics", self.topics_per_subscriber, self.topics)?;
+        } else if self.topics > 1 {
             write!(out, " in {} topics", self.topics)?;
         }
         if self.messages == 0 {
@@ -114,12 +211,9 @@ impl fmt::Display for Workload {
             write!(out, " at {rate}/s")?;
         }
         match self.publishers {
-            Publishers::Members => write!(out, " from random members")?,
-            Publishers::Separate(count) => write!(out, " from {count} publishers")?,
-        }
-        match self.floor_flush_every {
-            Some(count) => write!(out, "; the floor flushes every {count} messages"),
-            None => Ok(()),
+            Publishers::Members => write!(out, " from random members"),
+            Publishers::Separate(1) => write!(out, " from one publisher"),
+            Publishers::Separate(count) => write!(out, " from {count} publishers"),
         }
     }
 }

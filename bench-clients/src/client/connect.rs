@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use mio::{Registry, Token};
 use socket2::SockRef;
 
-use crate::protocol::{Protocol, Role};
+use crate::protocol::{Exchange, Protocol, Role};
 use crate::stream::Stream;
 use crate::workload::Workload;
 
@@ -29,12 +29,27 @@ pub fn open_all(
     while streams.len() < total {
         let mut wave = Vec::with_capacity(WAVE_SIZE);
         for connection in (streams.len()..total).take(WAVE_SIZE) {
-            let handshake = protocol.handshake(Role::of(workload.topic_of(connection)));
-            wave.push(dial(address, &handshake).with_context(|| failed(connection))?);
+            let role = Role {
+                topics: workload.topics_of(connection),
+                publishes: workload.may_publish(connection),
+            };
+            let socket = dial(address).with_context(|| failed(connection))?;
+            wave.push((connection, socket, protocol.handshake(&role)));
         }
-        for mut socket in wave {
-            let connection = streams.len();
-            read_answer(&mut socket, protocol).with_context(|| failed(connection))?;
+        let steps = wave.iter().map(|(_, _, exchanges)| exchanges.len()).max().unwrap_or(0);
+        for step in 0..steps {
+            for (connection, socket, exchanges) in &mut wave {
+                if let Some(exchange) = exchanges.get(step) {
+                    socket.write_all(&exchange.request).with_context(|| failed(*connection))?;
+                }
+            }
+            for (connection, socket, exchanges) in &mut wave {
+                if let Some(exchange) = exchanges.get(step) {
+                    read_answer(socket, exchange).with_context(|| failed(*connection))?;
+                }
+            }
+        }
+        for (connection, socket, _) in wave {
             socket.set_nonblocking(true)?;
             let socket = mio::net::TcpStream::from_std(socket);
             streams.push(Stream::register(socket, registry, Token(connection))?);
@@ -43,29 +58,27 @@ pub fn open_all(
     Ok(streams)
 }
 
-fn dial(address: SocketAddr, handshake: &[u8]) -> Result<TcpStream> {
-    let mut socket = TcpStream::connect_timeout(&address, STEP_TIMEOUT)?;
+fn dial(address: SocketAddr) -> Result<TcpStream> {
+    let socket = TcpStream::connect_timeout(&address, STEP_TIMEOUT)?;
     socket.set_nodelay(true)?;
     socket.set_read_timeout(Some(STEP_TIMEOUT))?;
     // Closing with a reset leaves no TIME_WAIT, so rounds do not use up the ephemeral ports.
     SockRef::from(&socket).set_linger(Some(Duration::ZERO))?;
-    socket.write_all(handshake)?;
     Ok(socket)
 }
 
-fn read_answer(socket: &mut TcpStream, protocol: &dyn Protocol) -> Result<()> {
+fn read_answer(socket: &mut TcpStream, exchange: &Exchange) -> Result<()> {
     let mut buffer = [0; MAX_ANSWER_BYTES];
     let mut end = 0;
-    loop {
+    let refusal = |answer: &[u8]| format!("the handshake got only `{}`", answer.escape_ascii());
+    while !buffer[..end].ends_with(&exchange.ending) {
         ensure!(end < buffer.len(), "the handshake's answer is too long");
-        let read = socket.read(&mut buffer[end..]);
-        let read_bytes = read.context("the handshake was not answered")?;
-        ensure!(read_bytes > 0, "the server hung up during the handshake");
+        let read_bytes =
+            socket.read(&mut buffer[end..]).with_context(|| refusal(&buffer[..end]))?;
+        ensure!(read_bytes > 0, "{}, and then the server hung up", refusal(&buffer[..end]));
         end += read_bytes;
-        if let Some(answer_bytes) = protocol.parse_answer(&buffer[..end])? {
-            let extra = &buffer[answer_bytes..end];
-            ensure!(extra.is_empty(), "extra bytes after the handshake: {}", extra.escape_ascii());
-            return Ok(());
-        }
     }
+    let answer = &buffer[..end];
+    ensure!(memchr::memmem::find(answer, &exchange.proof).is_some(), refusal(answer));
+    Ok(())
 }

@@ -18,7 +18,7 @@ use crate::protocol::Protocol;
 use crate::stream::{READ_BUFFER_BYTES, Stream};
 use crate::workload::Workload;
 
-pub use pass::Outcome;
+pub use pass::{Pass, Rules};
 pub use plan::Plan;
 
 /// Any other token is a connection's number.
@@ -51,12 +51,6 @@ impl Client {
             alarm,
             read_buffer: vec![0; READ_BUFFER_BYTES],
         })
-    }
-
-    /// Publishes a plan, receives all of it, and then listens for `quiet` longer. Fails unless
-    /// exactly what was due arrived.
-    pub fn play(&mut self, plan: &Plan, quiet: Duration) -> Result<Outcome> {
-        pass::Pass::new(self, plan)?.run(quiet)
     }
 
     /// Wakes the poller once, after a delay that must not be zero.

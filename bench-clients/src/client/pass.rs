@@ -10,7 +10,7 @@ use mio::event::Event;
 
 use super::verifier::Verifier;
 use super::{ALARM, Client, Plan};
-use crate::protocol::Role;
+use crate::stream::Stream;
 use crate::system;
 
 /// With no publish or delivery for this long, what is outstanding counts as missing.
@@ -20,7 +20,19 @@ const PUBLISHES_PER_TURN: usize = 4096;
 const EVENTS_PER_TURN: usize = 1024;
 const LONGEST_DELAY_NS: u64 = 3_600_000_000_000;
 
+#[derive(Clone, Copy)]
+pub struct Rules {
+    /// How long to listen on after the last delivery.
+    pub quiet: Duration,
+    /// A pass that is unfinished after this long is cut short, which is no error.
+    pub time_limit: Option<Duration>,
+    /// Whether all subscribers must see the same order, beyond each publisher's own.
+    pub one_order: bool,
+}
+
 pub struct Outcome {
+    /// Deliveries that had not arrived at the time limit.
+    pub outstanding: usize,
     /// From the first publish to the last delivery.
     pub wall: Duration,
     pub client_cpu: Duration,
@@ -36,6 +48,12 @@ pub struct Pass<'a> {
     verifier: Verifier<'a>,
     /// When each message so far was published.
     published: Vec<Instant>,
+    rules: Rules,
+    /// Every publish, encoded before the clock starts, and the offsets between them.
+    encoded: Vec<u8>,
+    offsets: Vec<usize>,
+    /// For each separate publisher, what it will send in one write.
+    coalesced: Vec<Vec<u8>>,
     output: Vec<u8>,
     outcome: Outcome,
     started: Instant,
@@ -43,14 +61,25 @@ pub struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(client: &'a mut Client, plan: &'a Plan) -> Result<Self> {
+    pub fn new(client: &'a mut Client, plan: &'a Plan, rules: Rules) -> Result<Self> {
+        let (mut encoded, mut offsets) = (Vec::new(), vec![0]);
+        for (number, message) in plan.messages.iter().enumerate() {
+            let from_member = message.publisher < plan.workload.subscribers;
+            client.protocol.publish(from_member, message.topic, plan.payload(number), &mut encoded);
+            offsets.push(encoded.len());
+        }
         Ok(Self {
             client,
             plan,
-            verifier: Verifier::new(plan),
+            verifier: Verifier::new(plan, rules.one_order),
+            rules,
+            encoded,
+            offsets,
+            coalesced: vec![Vec::new(); plan.workload.connections() - plan.workload.subscribers],
             published: Vec::with_capacity(plan.messages.len()),
             output: Vec::new(),
             outcome: Outcome {
+                outstanding: 0,
                 wall: Duration::ZERO,
                 client_cpu: Duration::ZERO,
                 delays_ns: Histogram::new_with_max(LONGEST_DELAY_NS, 3)?,
@@ -62,32 +91,64 @@ impl<'a> Pass<'a> {
         })
     }
 
-    pub fn run(mut self, quiet: Duration) -> Result<Outcome> {
+    /// Publishes the plan, receives all of it, and then listens for the quiet time. Fails unless
+    /// exactly what was due arrived, or the time limit came first.
+    pub fn run(&mut self) -> Result<()> {
         let mut events = Events::with_capacity(EVENTS_PER_TURN);
         let cpu_before = system::own_cpu_time();
-        while let Some(wait) = self.time_to_next_publish() {
-            if wait.is_zero() {
-                self.publish_due()?;
-                self.turn(&mut events, Duration::ZERO)?;
-            } else {
-                self.client.set_alarm(wait)?;
-                self.turn(&mut events, STALL_TIMEOUT)?;
+        self.started = Instant::now();
+        self.last_progress = self.started;
+        while let Some(patience) = self.patience() {
+            match self.time_to_next_publish() {
+                None if self.verifier.outstanding() == 0 => break,
+                Some(Duration::ZERO) if !self.is_backed_up() => {
+                    self.publish_due()?;
+                    self.turn(&mut events, Duration::ZERO)?;
+                }
+                None | Some(Duration::ZERO) => self.turn(&mut events, patience)?,
+                Some(wait) => {
+                    self.client.set_alarm(wait)?;
+                    self.turn(&mut events, patience)?;
+                }
             }
         }
-        while self.verifier.outstanding() > 0
-            && let Some(wait) = STALL_TIMEOUT.checked_sub(self.last_progress.elapsed())
-        {
-            self.turn(&mut events, wait)?;
+        self.outcome.client_cpu = system::own_cpu_time() - cpu_before;
+        if self.rules.time_limit.is_some() && self.verifier.outstanding() > 0 {
+            self.outcome.outstanding = self.verifier.outstanding();
+            self.outcome.wall = self.started.elapsed();
+            return Ok(());
         }
         self.outcome.wall = self.last_progress - self.started;
-        self.outcome.client_cpu = system::own_cpu_time() - cpu_before;
 
         let quiet_since = Instant::now();
-        while let Some(wait) = quiet.checked_sub(quiet_since.elapsed()) {
+        while let Some(wait) = self.rules.quiet.checked_sub(quiet_since.elapsed()) {
             self.turn(&mut events, wait)?;
         }
-        self.verifier.finish()?;
+        Ok(())
+    }
+
+    /// Completes the checks of a pass that has run.
+    pub fn finish(self) -> Result<Outcome> {
+        match self.outcome.outstanding {
+            0 => self.verifier.finish()?,
+            _ => self.verifier.check_order()?,
+        }
         Ok(self.outcome)
+    }
+
+    /// How much longer to wait. A slow server may be silent for all of its time limit.
+    fn patience(&self) -> Option<Duration> {
+        match self.rules.time_limit {
+            Some(limit) => limit.checked_sub(self.started.elapsed()),
+            None => STALL_TIMEOUT.checked_sub(self.last_progress.elapsed()),
+        }
+    }
+
+    /// Whether a flood must wait for its sockets. Paced messages never do.
+    fn is_backed_up(&self) -> bool {
+        let publishers = &self.client.streams[self.plan.workload.subscribers..];
+        self.plan.workload.messages_per_second.is_none()
+            && publishers.iter().any(Stream::has_unsent)
     }
 
     fn turn(&mut self, events: &mut Events, timeout: Duration) -> Result<()> {
@@ -112,21 +173,32 @@ impl<'a> Pass<'a> {
             .then(|| self.plan.publish_time(number).saturating_sub(self.started.elapsed()))
     }
 
-    /// The schedule never waits for the server, so a slow one cannot hide its delays.
+    /// The schedule never waits for the server, so a slow one cannot hide its delays. A separate
+    /// publisher writes all that is due at once, or else the client would be the bottleneck.
     fn publish_due(&mut self) -> Result<()> {
-        for _ in 0..PUBLISHES_PER_TURN {
-            if self.time_to_next_publish() != Some(Duration::ZERO) {
+        let failed = |connection| format!("connection {connection} cannot publish");
+        let subscribers = self.plan.workload.subscribers;
+        let mut now = Instant::now();
+        for number in (self.published.len()..self.plan.messages.len()).take(PUBLISHES_PER_TURN) {
+            if self.plan.publish_time(number) > now - self.started {
                 break;
             }
-            let number = self.published.len();
-            let message = self.plan.messages[number];
-            let role = Role::of(self.plan.workload.topic_of(message.publisher));
-            let payload = self.plan.payload(number);
-            self.client.protocol.publish(role, message.topic, payload, &mut self.output);
-            self.last_progress = Instant::now();
-            self.published.push(self.last_progress);
-            self.send_output(message.publisher)
-                .with_context(|| format!("connection {} cannot publish", message.publisher))?;
+            let publisher = self.plan.messages[number].publisher;
+            let bytes = &self.encoded[self.offsets[number]..self.offsets[number + 1]];
+            self.last_progress = now;
+            self.published.push(now);
+            if let Some(separate) = publisher.checked_sub(subscribers) {
+                self.coalesced[separate].extend_from_slice(bytes);
+            } else {
+                let stream = &mut self.client.streams[publisher];
+                stream.send(&mut [IoSlice::new(bytes)]).with_context(|| failed(publisher))?;
+                now = Instant::now();
+            }
+        }
+        for (publisher, bytes) in (subscribers..).zip(&mut self.coalesced) {
+            let stream = &mut self.client.streams[publisher];
+            stream.send(&mut [IoSlice::new(bytes)]).with_context(|| failed(publisher))?;
+            bytes.clear();
         }
         Ok(())
     }

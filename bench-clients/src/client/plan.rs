@@ -24,13 +24,19 @@ pub struct Plan {
     pub due: Vec<usize>,
     /// The subscribers that are examined closely.
     pub sample: Vec<usize>,
+    /// Each connection's topics.
+    pub topics: Vec<Vec<usize>>,
+    /// Whether members get their own messages.
+    echo: bool,
     payloads: Vec<u8>,
 }
 
 impl Plan {
-    pub fn new(workload: &Workload, seed: u64) -> Self {
+    pub fn new(workload: &Workload, echo: bool, seed: u64) -> Self {
         assert!(workload.message_bytes >= NUMBER_DIGITS);
         let mut random = fastrand::Rng::with_seed(seed);
+        let topics: Vec<_> =
+            (0..workload.connections()).map(|connection| workload.topics_of(connection)).collect();
         let mut messages = Vec::with_capacity(workload.messages);
         let mut payloads = Vec::with_capacity(workload.messages * workload.message_bytes);
         for number in 0..workload.messages {
@@ -38,7 +44,7 @@ impl Plan {
                 Publishers::Members => random.usize(..workload.subscribers),
                 Publishers::Separate(count) => workload.subscribers + number % count,
             };
-            let own_topic = workload.topic_of(publisher);
+            let own_topic = topics[publisher].first().copied();
             let topic = own_topic.unwrap_or_else(|| random.usize(..workload.topics));
             messages.push(Message { publisher, topic });
             payloads.extend(format!("{number:0NUMBER_DIGITS$x}").bytes());
@@ -47,9 +53,11 @@ impl Plan {
         }
         Self {
             workload: *workload,
-            due: count_due(workload, &messages),
+            due: count_due(workload, &topics, echo, &messages),
             sample: random.choose_multiple(0..workload.subscribers, SAMPLE_SIZE),
             messages,
+            topics,
+            echo,
             payloads,
         }
     }
@@ -71,7 +79,7 @@ impl Plan {
 
     pub fn is_due(&self, number: usize, connection: usize) -> bool {
         let Message { publisher, topic } = self.messages[number];
-        publisher != connection && self.workload.topic_of(connection) == Some(topic)
+        (self.echo || publisher != connection) && self.topics[connection].contains(&topic)
     }
 
     /// When a message should be published, from the start of the pass.
@@ -81,16 +89,20 @@ impl Plan {
     }
 }
 
-fn count_due(workload: &Workload, messages: &[Message]) -> Vec<usize> {
+fn count_due(
+    workload: &Workload,
+    topics: &[Vec<usize>],
+    echo: bool,
+    messages: &[Message],
+) -> Vec<usize> {
     let mut by_topic = vec![0_usize; workload.topics];
     let mut by_publisher = vec![0_usize; workload.connections()];
     for message in messages {
         by_topic[message.topic] += 1;
-        by_publisher[message.publisher] += 1;
+        by_publisher[message.publisher] += usize::from(!echo);
     }
-    let due = |(connection, own)| {
-        let topic = workload.topic_of(connection);
-        topic.map_or(0, |topic| by_topic[topic] - own)
+    let due = |(topics, own): (&Vec<usize>, usize)| {
+        topics.iter().map(|&topic| by_topic[topic]).sum::<usize>().saturating_sub(own)
     };
-    by_publisher.into_iter().enumerate().map(due).collect()
+    topics.iter().zip(by_publisher).map(due).collect()
 }

@@ -1,8 +1,8 @@
 //! Decides whether what arrived is what was due. Knows nothing of sockets, clocks or protocols.
 //!
 //! Every connection must get exactly its number of messages, at the right size. On a sample, each
-//! payload must also be exact, due to that subscriber, in its publisher's order, and in the same
-//! order as for the topic's other subscribers.
+//! payload must also be exact, due to that subscriber, in its publisher's order, and, where the
+//! server promises it, in the same order as for the topic's other subscribers.
 
 use std::collections::HashMap;
 
@@ -14,17 +14,25 @@ pub struct Verifier<'a> {
     plan: &'a Plan,
     received: Vec<usize>,
     outstanding: usize,
+    /// Whether the server promises all subscribers the same order.
+    one_order: bool,
     /// For each sampled connection, the numbers of its messages as they arrived.
     arrivals: Vec<Option<Vec<usize>>>,
 }
 
 impl<'a> Verifier<'a> {
-    pub fn new(plan: &'a Plan) -> Self {
+    pub fn new(plan: &'a Plan, one_order: bool) -> Self {
         let mut arrivals = vec![None; plan.due.len()];
         for &subscriber in &plan.sample {
             arrivals[subscriber] = Some(Vec::with_capacity(plan.due[subscriber]));
         }
-        Self { plan, received: vec![0; plan.due.len()], outstanding: plan.deliveries(), arrivals }
+        Self {
+            plan,
+            received: vec![0; plan.due.len()],
+            outstanding: plan.deliveries(),
+            one_order,
+            arrivals,
+        }
     }
 
     pub fn is_sampled(&self, connection: usize) -> bool {
@@ -77,13 +85,21 @@ impl<'a> Verifier<'a> {
                 self.outstanding
             );
         }
+        self.check_order()
+    }
+
+    /// Holds for what has arrived so far, even if more is due.
+    pub fn check_order(&self) -> Result<()> {
         let mut first_of_topic = HashMap::new();
         for &subscriber in &self.plan.sample {
             self.check_publisher_order(subscriber)?;
-            let topic = self.plan.workload.topic_of(subscriber);
+            let topic = self.plan.topics[subscriber].iter().min();
             let first = *first_of_topic.entry(topic).or_insert(subscriber);
+            let mut pairs = self
+                .shared_arrivals(first, subscriber)
+                .zip(self.shared_arrivals(subscriber, first));
             ensure!(
-                self.shared_arrivals(first, subscriber).eq(self.shared_arrivals(subscriber, first)),
+                !self.one_order || pairs.all(|(one, other)| one == other),
                 "reordered messages: connections {first} and {subscriber} saw different orders"
             );
         }
@@ -122,12 +138,12 @@ mod tests {
 
     fn small(workload: Workload) -> Plan {
         let workload = Workload { subscribers: 4, messages: 40, ..workload };
-        Plan::new(&workload, 1)
+        Plan::new(&workload, false, 1)
     }
 
     /// Delivers a plan faithfully, except for what `tamper` does to subscriber 0's messages.
     fn deliver(plan: &Plan, tamper: impl Fn(&mut Vec<Vec<u8>>)) -> Result<()> {
-        let mut verifier = Verifier::new(plan);
+        let mut verifier = Verifier::new(plan, true);
         for subscriber in 0..plan.workload.subscribers {
             let due = (0..plan.messages.len()).filter(|&number| plan.is_due(number, subscriber));
             let mut payloads = due.map(|number| plan.payload(number).to_vec()).collect();

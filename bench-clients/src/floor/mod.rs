@@ -35,6 +35,9 @@ pub struct Options {
     /// Flush when this many messages have come, then start counting again
     #[arg(long, value_name = "N")]
     messages: NonZeroUsize,
+    /// The count for the first time, if it differs
+    #[arg(long, value_name = "N")]
+    first: Option<NonZeroUsize>,
     /// Also flush after every N of those messages
     #[arg(long, value_name = "N")]
     flush_every: Option<NonZeroUsize>,
@@ -55,6 +58,7 @@ struct Floor<'a> {
     rooms: Vec<Room>,
     room_numbers: HashMap<Vec<u8>, usize>,
     messages_counted: usize,
+    messages_expected: NonZeroUsize,
     unmasked: Vec<u8>,
 }
 
@@ -74,6 +78,7 @@ pub fn serve(options: &Options) -> Result<()> {
         rooms: Vec::new(),
         room_numbers: HashMap::new(),
         messages_counted: 0,
+        messages_expected: options.first.unwrap_or(options.messages),
         unmasked: Vec::new(),
     };
     let mut events = Events::with_capacity(EVENTS_PER_TURN);
@@ -180,8 +185,11 @@ impl Floor<'_> {
     }
 
     fn count_message(&mut self) {
-        self.messages_counted = (self.messages_counted + 1) % self.options.messages;
-        let batch_size = self.options.flush_every.unwrap_or(self.options.messages);
+        self.messages_counted = (self.messages_counted + 1) % self.messages_expected;
+        if self.messages_counted == 0 {
+            self.messages_expected = self.options.messages;
+        }
+        let batch_size = self.options.flush_every.unwrap_or(self.messages_expected);
         if self.messages_counted % batch_size == 0 {
             for room in &mut self.rooms {
                 room.flush(&mut self.streams);

@@ -1,0 +1,113 @@
+//! The protocols that travel in WebSocket frames.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{Exchange, Item, Parsed, Protocol, Role, topic_name};
+use crate::websocket::{self, BINARY, CLOSE, Mask, PING, PONG, TEXT};
+
+const KEY: &str = "YmVuY2gtY2xpZW50cy0xNg==";
+const END_OF_HEAD: &str = "\r\n\r\n";
+
+pub enum Framed {
+    /// Subscribers join `/room/TOPIC` and get bare payloads. Separate publishers use `/ws`, since
+    /// in the room they would be subscribers too.
+    Rooms,
+    /// Fanfare's `/ws` for everyone, since its rooms have one topic each.
+    Json,
+    /// Socket.IO 5 over Engine.IO 4, with no polling first.
+    SocketIo,
+}
+
+impl Protocol for Framed {
+    fn handshake(&self, role: &Role) -> Vec<Exchange> {
+        let names: Vec<_> = role.topics.iter().copied().map(topic_name).collect();
+        match self {
+            Self::Rooms | Self::Json if names.is_empty() => vec![upgrade("/ws", END_OF_HEAD)],
+            Self::Rooms => vec![upgrade(&format!("/room/{}", names.join(",")), END_OF_HEAD)],
+            Self::Json => {
+                let mut request = Vec::new();
+                for name in &names {
+                    write_text(&[br#"{"sub":""#, name.as_bytes(), br#""}"#], &mut request);
+                }
+                write_text(&[br#"{"id":1,"ping":true}"#], &mut request);
+                vec![upgrade("/ws", END_OF_HEAD), Exchange::new(request, r#"{"id":1}"#)]
+            }
+            Self::SocketIo => {
+                let query = format!("EIO=4&transport=websocket&topics={}", names.join(","));
+                let mut connect = Vec::new();
+                write_text(&[b"40"], &mut connect);
+                let connect = Exchange { proof: "40{".into(), ..Exchange::new(connect, "}") };
+                vec![upgrade(&format!("/socket.io/?{query}"), "}"), connect]
+            }
+        }
+    }
+
+    fn publish(&self, from_member: bool, topic: usize, payload: &[u8], out: &mut Vec<u8>) {
+        let name = topic_name(topic);
+        let parts: &[&[u8]] = match self {
+            Self::Rooms if from_member => &[payload],
+            Self::Rooms | Self::Json => {
+                &[br#"{"pub":""#, name.as_bytes(), br#"","b":""#, payload, br#""}"#]
+            }
+            Self::SocketIo => &[br#"42["pub",""#, name.as_bytes(), br#"",""#, payload, br#""]"#],
+        };
+        write_text(parts, out);
+    }
+
+    fn parse(&self, bytes: &[u8], replies: &mut Vec<u8>) -> Result<Parsed> {
+        let Some(frame) = websocket::parse_frame(bytes) else {
+            return Ok(None);
+        };
+        ensure!(frame.mask.is_none(), "the server masked a frame");
+        let (text, end) = (frame.payload, frame.total_bytes);
+        let item = match (frame.kind, self) {
+            (TEXT | BINARY, Self::Rooms) => Item::Message { payload: end - text.len()..end },
+            (TEXT, Self::Json) => last_string(text, end, br#"{"t":""#, br#""}"#)?,
+            (TEXT, Self::SocketIo) if text == b"2" => {
+                write_text(&[b"3"], replies);
+                Item::Ping
+            }
+            (TEXT, Self::SocketIo) => last_string(text, end, br#"42["m",""#, br#""]"#)?,
+            (PING, _) => {
+                websocket::write_frame(PONG, mask(), &[text], replies);
+                Item::Ping
+            }
+            (PONG, _) => Item::Other,
+            (CLOSE, _) => bail!("the server closed the connection{}", close_reason(text)),
+            (other, _) => bail!("a frame begins with the unexpected byte {other:#04x}"),
+        };
+        Ok(Some((item, end)))
+    }
+}
+
+/// The message whose payload is the last string of `text`, in a frame that ends at `end`.
+fn last_string(text: &[u8], end: usize, opening: &[u8], closing: &[u8]) -> Result<Item> {
+    let inner = text.strip_suffix(closing).filter(|inner| inner.starts_with(opening));
+    let length = inner.and_then(|inner| Some(inner.len() - memchr::memrchr(b'"', inner)? - 1));
+    let length = length.with_context(|| format!("the server sent `{}`", text.escape_ascii()))?;
+    let end = end - closing.len();
+    Ok(Item::Message { payload: end - length..end })
+}
+
+fn upgrade(path: &str, ending: &str) -> Exchange {
+    let request = format!(
+        "GET {path} HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\n\
+         Connection: Upgrade\r\nSec-WebSocket-Key: {KEY}\r\nSec-WebSocket-Version: 13\r\n\r\n"
+    );
+    let proof = websocket::accept_key(KEY.as_bytes()).into();
+    Exchange { proof, ..Exchange::new(request, ending) }
+}
+
+fn write_text(parts: &[&[u8]], out: &mut Vec<u8>) {
+    websocket::write_frame(TEXT, mask(), parts, out);
+}
+
+fn mask() -> Option<Mask> {
+    Some(fastrand::u32(..).to_ne_bytes())
+}
+
+fn close_reason(payload: &[u8]) -> String {
+    payload.split_first_chunk().map_or(String::new(), |(code, reason)| {
+        format!(" with {} {}", u16::from_be_bytes(*code), reason.escape_ascii())
+    })
+}

@@ -1,0 +1,79 @@
+use super::*;
+use crate::websocket::{self, PONG, TEXT};
+
+/// Checks traffic that carries `ab`, `cd` and `efg`, cut at every byte. Gives the replies.
+#[track_caller]
+fn check(protocol: &dyn Protocol, traffic: &[u8], pings: usize) -> Vec<u8> {
+    for end in 0..=traffic.len() {
+        let (bytes, mut payloads) = (&traffic[..end], Vec::new());
+        let listed = protocol.decode(bytes, Some(&mut payloads), &mut Vec::new()).unwrap();
+        assert_eq!(protocol.decode(bytes, None, &mut Vec::new()).unwrap(), listed);
+        let rest = &traffic[listed.consumed_bytes..];
+        protocol.decode(rest, Some(&mut payloads), &mut Vec::new()).unwrap();
+        assert_eq!(payloads, [&b"ab"[..], b"cd", b"efg"]);
+    }
+    let mut replies = Vec::new();
+    let whole = Decoded { consumed_bytes: traffic.len(), messages: 3, payload_bytes: 7, pings };
+    assert_eq!(protocol.decode(traffic, None, &mut replies).unwrap(), whole);
+    replies
+}
+
+#[track_caller]
+fn assert_refused(protocol: &dyn Protocol, traffic: &[u8], reason: &str) {
+    let error = protocol.decode(traffic, None, &mut Vec::new()).unwrap_err().to_string();
+    assert!(error.contains(reason), "{error}");
+}
+
+fn frames(texts: &[&str]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for text in texts {
+        websocket::write_frame(TEXT, None, &[text.as_bytes()], &mut bytes);
+    }
+    bytes
+}
+
+fn unmasked(bytes: &[u8]) -> (u8, Vec<u8>) {
+    let frame = websocket::parse_frame(bytes).unwrap();
+    let mut payload = frame.payload.to_vec();
+    websocket::apply_mask(&mut payload, frame.mask.unwrap());
+    (frame.kind, payload)
+}
+
+#[test]
+fn rooms() {
+    let replies = check(&Framed::Rooms, b"\x81\x02ab\x81\x02cd\x89\x02hi\x81\x03efg", 1);
+    assert_eq!(unmasked(&replies), (PONG, b"hi".to_vec()));
+    assert_refused(&Framed::Rooms, b"\x88\x06\x0f\xa8slow", "4008 slow");
+}
+
+#[test]
+fn json() {
+    let texts = [r#"{"t":"xy","b":"ab"}"#, r#"{"t":"xy","b":"cd"}"#, r#"{"t":"x","b":"efg"}"#];
+    check(&Framed::Json, &frames(&texts), 0);
+    assert_refused(&Framed::Json, &frames(&[r#"{"error":{"code":"limit"}}"#]), "limit");
+}
+
+#[test]
+fn socket_io() {
+    let texts = [r#"42["m","ab"]"#, r#"42["m","cd"]"#, "2", r#"42["m","efg"]"#];
+    let replies = check(&Framed::SocketIo, &frames(&texts), 1);
+    assert_eq!(unmasked(&replies), (TEXT, b"3".to_vec()));
+    assert_refused(&Framed::SocketIo, &frames(&["41"]), "41");
+}
+
+#[test]
+fn resp() {
+    let opening = "3\r\n$7\r\nmessage\r\n$1\r\nx\r\n";
+    let traffic =
+        format!("*{opening}$2\r\nab\r\n*{opening}$2\r\ncd\r\n:12\r\n>{opening}$3\r\nefg\r\n");
+    assert!(check(&Resp, traffic.as_bytes(), 0).is_empty());
+    assert_refused(&Resp, b"-ERR no\r\n", "ERR no");
+    assert_refused(&Resp, format!("*{opening}$1\r\nab\r\n").as_bytes(), "length");
+}
+
+#[test]
+fn nats() {
+    let traffic = b"MSG x 0 2\r\nab\r\nMSG x 0 2\r\ncd\r\nPING\r\nMSG x 0 3\r\nefg\r\n";
+    assert_eq!(check(&Nats, traffic, 1), b"PONG\r\n");
+    assert_refused(&Nats, b"-ERR 'Slow Consumer'\r\n", "Slow Consumer");
+}

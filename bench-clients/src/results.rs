@@ -1,0 +1,75 @@
+//! What was measured, as it is kept in JSON.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::contender::Contender;
+use crate::measurement::Measurement;
+use crate::system::Cpus;
+use crate::target::{self, Verdict};
+use crate::workload::Workload;
+
+#[derive(Serialize, Deserialize)]
+pub struct Results {
+    pub machine: String,
+    pub cpus: Cpus,
+    pub versions: BTreeMap<String, String>,
+    pub comparisons: Vec<Comparison>,
+}
+
+/// Every server's runs of one workload.
+#[derive(Serialize, Deserialize)]
+pub struct Comparison {
+    pub workload: Workload,
+    pub series: Vec<Series>,
+    pub verdicts: Vec<Verdict>,
+}
+
+/// One server's runs of one workload.
+#[derive(Serialize, Deserialize)]
+pub struct Series {
+    pub contender: Contender,
+    pub median: Measurement,
+    pub runs: Vec<Measurement>,
+}
+
+impl Results {
+    pub fn new(machine: String, cpus: Cpus) -> Self {
+        Self { machine, cpus, versions: BTreeMap::new(), comparisons: Vec::new() }
+    }
+
+    pub fn save(&self, path: &Path) -> Result<()> {
+        let json = serde_json::to_string_pretty(self)? + "\n";
+        fs::write(path, json).with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+impl Comparison {
+    pub fn new(workload: Workload, series: Vec<Series>) -> Self {
+        let median_of = |kind| {
+            series.iter().find(|other| other.contender.kind == kind).map(|other| &other.median)
+        };
+        let mut verdicts = Vec::new();
+        for (kinds, target) in target::of(workload.name) {
+            for ours in series.iter().filter(|ours| kinds.contains(&ours.contender.kind)) {
+                verdicts.extend(target.judge(&ours.contender.label, &ours.median, median_of));
+            }
+        }
+        Self { workload, series, verdicts }
+    }
+}
+
+impl Series {
+    pub fn new(contender: Contender) -> Self {
+        Self { contender, median: Measurement::default(), runs: Vec::new() }
+    }
+
+    pub fn add(&mut self, run: Measurement) {
+        self.runs.push(run);
+        self.median = Measurement::median(&self.runs);
+    }
+}
