@@ -3,8 +3,9 @@
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
 
-import { connectFrom, startBrowser } from "./support/browser.js";
+import { connectFrom, followFrom, startBrowser } from "./support/browser.js";
 import { FANFARE, PATIENCE, Program, startServer } from "./support/index.js";
+import { redisCli, startServerWithRedisDoor } from "./support/redis.js";
 
 const browser = await startBrowser();
 after(() => browser.close());
@@ -105,4 +106,25 @@ test("pages stay connected after byte 0xFF and a lone surrogate escape", PATIENC
   await assertReceived({ b: "a\ud800b" }, "a\ufffdb");
   await jsonPublisher.send('{"pub":"odd","b":"still here"}');
   await assertReceived({ b: "still here" }, "still here");
+});
+
+test("redis-cli reaches an EventSource on a page of another origin", PATIENCE, async (t) => {
+  const { address, port } = await startServerWithRedisDoor(t);
+  const page = await browser.openPage();
+  t.after(() => page.close());
+  const url = `http://${address}/sse?topic=news.*`;
+  assert.notEqual(new URL(page.url()).origin, new URL(url).origin);
+  const receive = await followFrom(page, url);
+
+  /** @param {string | Buffer} payload */
+  async function publish(payload) {
+    assert.equal(await redisCli(t, port, ["-x", "publish", "news.a"], payload).succeeded(), "1\n");
+  }
+
+  await publish('{\r\n  "text": "héllo 🎺"\n}');
+  assert.deepEqual(await receive(), { t: "news.a", b: { text: "héllo 🎺" } });
+  await publish("one\n\ndata: two");
+  assert.deepEqual(await receive(), { t: "news.a", b: "one\n\ndata: two" });
+  await publish(Buffer.from([0xff]));
+  assert.deepEqual(await receive(), { t: "news.a", b64: "/w==" });
 });

@@ -50,23 +50,37 @@ install_chromium() {
     fi
 }
 
-install_autobahn() {
-    local prefix=$tools/autobahn pins packages
+install_curl() {
+    has curl || install_system_package curl "Install it."
+}
+
+# Usage: install_environment NAME [PIP_FLAG...]
+#
+# Installs the packages that the folder NAME lists, from conda-forge and then from PyPI.
+install_environment() {
+    local name=$1 prefix=$tools/$1 pins packages
+    shift
     # The folder counts as a pin because an environment stops working when it is moved.
-    pins=$(echo "$prefix" && cat "$here"/autobahn/{conda-packages,requirements}.txt)
+    pins=$(echo "$prefix" && cat "$here/$name"/{conda-packages,requirements}.txt)
     if [[ -f $prefix/pins && $(<"$prefix/pins") == "$pins" ]]; then
         return
     fi
-    has gcc || install_system_package build-essential "Install gcc and the C library's headers."
-    echo "Installing the Autobahn test suite into $prefix"
-    mapfile -t packages <"$here/autobahn/conda-packages.txt"
+    echo "Installing $name into $prefix"
+    mapfile -t packages <"$here/$name/conda-packages.txt"
     create_environment "$prefix" "${packages[@]}"
-    # The list is complete, and left to itself pip would pick versions that need Python 3.
-    "$prefix/bin/python" -m pip install --quiet --no-python-version-warning \
-        --no-warn-script-location --no-deps --requirement "$here/autobahn/requirements.txt"
+    # The list is complete, and left to itself pip would pick versions that need another Python.
+    "$prefix/bin/python" -m pip install --quiet --no-warn-script-location --no-deps "$@" \
+        --requirement "$here/$name/requirements.txt"
     # Last, so that an interrupted installation is started again.
     echo "$pins" >"$prefix/pins"
 }
 
+install_autobahn() {
+    has gcc || install_system_package build-essential "Install gcc and the C library's headers."
+    install_environment autobahn --no-python-version-warning
+}
+
 install_chromium
+install_curl
+install_environment redis --root-user-action=ignore
 install_autobahn

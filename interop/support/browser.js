@@ -85,3 +85,30 @@ export async function connectFrom(page, url) {
     },
   };
 }
+
+/**
+ * Opens an EventSource inside a page, and returns a function that gives its next event's JSON.
+ * @param {Page} page
+ * @param {string} url
+ */
+export async function followFrom(page, url) {
+  const events = await page.evaluateHandle(async (url) => {
+    const source = new globalThis.EventSource(url);
+    /** @type {ReadableStream<string>} */
+    const stream = new ReadableStream({
+      start(queue) {
+        source.onmessage = ({ data }) => queue.enqueue(data);
+        source.addEventListener("error", () => {
+          source.close();
+          queue.error(new Error("the stream ended"));
+        });
+      },
+    });
+    await new Promise((resolve, reject) => {
+      source.onopen = resolve;
+      source.onerror = () => reject(new Error(`cannot follow ${url}`));
+    });
+    return stream.getReader();
+  }, url);
+  return async () => JSON.parse(await events.evaluate(async (e) => `${(await e.read()).value}`));
+}

@@ -21,7 +21,7 @@ export const PATIENCE = { timeout: 60_000 };
 
 /** A developer's own settings must not reconfigure the server or point a client at another. */
 const ENVIRONMENT = Object.fromEntries(
-  Object.entries(process.env).filter(([name]) => !/^(FANFARE_|RUST_LOG$)/.test(name)),
+  Object.entries(process.env).filter(([name]) => !/^(FANFARE_|REDISCLI_|RUST_LOG$)/.test(name)),
 );
 
 /** A running program, which is killed if it outlives its test. */
