@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use fanfare::Config;
 
-use crate::wire::{Frame, TEXT};
-use crate::world::{SETTLE, World};
+use crate::wire::{Frame, TEXT, http, resp};
+use crate::world::{PLENTY, SETTLE, World};
 
 /// Sends each frame from its client, a few microseconds apart, and lets the result be flushed.
 fn play(world: &mut World, traffic: &[(usize, Vec<u8>)]) {
@@ -54,8 +54,16 @@ fn several_topics_and_formats_are_still_one_write_and_no_allocation() {
         ("/room/t.1", &[]),
         ("/room/t.2?pack=1", &[]),
     ];
-    let subscribers: Vec<usize> =
+    let mut subscribers: Vec<usize> =
         kinds.iter().cycle().take(600).map(|(target, subs)| world.join(target, subs)).collect();
+    for _ in 0..60 {
+        subscribers.extend([
+            world.connect_redis(b"PSUBSCRIBE t.*\n", PLENTY),
+            world.connect_redis(b"HELLO 3\nSUBSCRIBE t.0\nPSUBSCRIBE t.[01] *.1\n", PLENTY),
+            world.connect(&http::sse_request(&["t.0", "*.2"], true), PLENTY),
+            world.connect(&http::sse_request(&["t.1"], false), PLENTY),
+        ]);
+    }
     world.run_for(SETTLE);
     let publish = |number| format!(r#"{{"pub":"t.{}","b":"line\n{number}"}}"#, number % 3);
     let traffic: Vec<_> =
@@ -67,6 +75,19 @@ fn several_topics_and_formats_are_still_one_write_and_no_allocation() {
         assert_eq!(pipe.writes, 1);
         assert!(pipe.most_slices <= 16, "tiny pieces are copied together");
     }
+}
+
+#[test]
+fn counted_redis_publishes_take_no_allocation() {
+    let mut world = World::new(Config::default(), 2, 0);
+    let publisher = world.connect_redis(b"", PLENTY);
+    (0..20).for_each(|_| _ = world.connect_redis(b"PSUBSCRIBE t*\n", PLENTY));
+    world.run_for(SETTLE);
+    let traffic = [(publisher, resp::command(&["PUBLISH", "t", "hello"]).repeat(100))];
+
+    assert_eq!(allocations_once_warm(&mut world, &traffic), 0);
+    let pipe = world.pipe(publisher);
+    assert_eq!((pipe.writes, &pipe.output), (1, &b":20\r\n".repeat(100)));
 }
 
 #[test]

@@ -28,6 +28,8 @@ pub enum Ending {
 /// One connection, as the kernel would hold it.
 #[derive(Default)]
 pub struct Pipe {
+    /// Which of the node's addresses it came to.
+    pub listener: usize,
     pub input: VecDeque<u8>,
     pub ending: Ending,
     pub output: Vec<u8>,
@@ -48,7 +50,8 @@ pub struct Network {
     pub random: fastrand::Rng,
     pub splits_reads: bool,
     pub pipes: Vec<Pipe>,
-    /// Every read, in the order in which cores made them: the pipe, and how many bytes.
+    /// Every read, in the order in which cores made them: the pipe, and how many bytes. A read
+    /// of none is the end of the connection.
     pub reads: Vec<(usize, usize)>,
     accepted: usize,
     /// A core is handed a real, unconnected socket, which stands for a pipe until it is attached.
@@ -195,9 +198,10 @@ impl Backend for SimulatedBackend {
         if self.accepts_left > 0 && network.accepted < network.pipes.len() {
             let ticket = Socket::new(Domain::UNIX, Type::DGRAM, None).unwrap();
             network.tickets.insert(ticket.as_raw_fd(), network.accepted);
+            let listener = network.pipes[network.accepted].listener;
             network.accepted += 1;
             self.accepts_left -= 1;
-            return Some(Event::Accepted(0, ticket));
+            return Some(Event::Accepted(listener, ticket));
         }
         let (index, pipe) = loop {
             let index = self.ready.pop()?;

@@ -61,6 +61,12 @@ impl World {
         self.network().pipes.len() - 1
     }
 
+    pub fn connect_redis(&self, input: &[u8], room: usize) -> usize {
+        let client = self.connect(input, room);
+        self.pipe(client).listener = 1;
+        client
+    }
+
     /// Opens a WebSocket that takes all its output, and sends it these commands.
     pub fn join(&self, target: &str, commands: &[&str]) -> usize {
         let client = self.connect(&wire::upgrade(target), PLENTY);

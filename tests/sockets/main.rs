@@ -5,15 +5,21 @@
 
 mod support;
 
+mod across_doors;
 mod backpressure;
 mod cli;
 mod commands;
 mod conformance;
 mod framing;
+mod garbage;
 mod handshake;
+mod http;
+mod http_batches;
 mod life_cycle;
 mod limits;
 mod memory;
 mod ordering;
 mod payloads;
+mod redis_door;
+mod sse;
 mod timeouts;

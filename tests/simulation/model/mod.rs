@@ -1,9 +1,11 @@
-//! Random clients, split reads, short writes and disconnects over several cores must give every
-//! client exactly what the naive broker does.
+//! Random clients of every door, split reads, short writes and disconnects over several cores must
+//! give every client exactly what the naive broker does.
 //!
 //! A turn seals what it has read before another core runs, so the node's order is the order of the
 //! reads. The broker is therefore given each command when its last byte is read.
 
+mod author;
+mod encoding;
 mod scenario;
 mod verdict;
 

@@ -7,14 +7,13 @@ use fanfare::Config;
 use fanfare::internals::Stats;
 use fastrand::Rng;
 
-use super::verdict;
-use crate::broker::{Broker, Command, MOST_SUBSCRIPTIONS, Payload, Profile};
+use super::author::{Author, TOPICS};
+use super::{encoding, verdict};
+use crate::broker::{Broker, Command, Door, MOST_SUBSCRIPTIONS, Profile};
 use crate::network::Ending;
-use crate::wire::{self, BINARY, CLOSE, Frame, PING, TEXT};
+use crate::wire::{self, http};
 use crate::world::{PLENTY, World};
 
-const TOPICS: [&str; 5] = ["a", "b", "a.a", "a.b", "b.a.c"];
-const PATTERNS: [&str; 10] = ["a", "b", "a.a", "a.b", "*", "a.*", "*.b", "a.>", "*.*.c", ">"];
 const HOUR: Duration = Duration::from_secs(3600);
 
 pub struct Tally {
@@ -39,9 +38,7 @@ pub struct Scenario {
     /// Limits are so low that batches fill and slow clients are closed. Those then do not publish,
     /// since the broker cannot tell from when on their input is ignored.
     is_tight: bool,
-    /// Out of 100 publishes, how many ask for a confirm, which takes a socket out of the window.
-    confirm_share: u8,
-    serial: u32,
+    author: Author,
 }
 
 impl Scenario {
@@ -51,20 +48,22 @@ impl Scenario {
         let mut config = Config::default();
         config.max_delay = Duration::from_millis(random.choice([0, 1, 50]).unwrap());
         config.max_subscriptions = MOST_SUBSCRIPTIONS;
+        config.max_backend_subscriptions = MOST_SUBSCRIPTIONS;
         config.max_backlog = if is_tight { 100_000 } else { PLENTY };
         config.ping_interval = Duration::from_millis(15);
         (config.ping_timeout, config.write_timeout, config.handshake_timeout) = (HOUR, HOUR, HOUR);
         let world = World::new(config, cores, random.u64(..));
         world.network().splits_reads = true;
-        let confirm_share = random.choice([0, 5, 50]).unwrap();
+        let author = Author::new(random.fork());
         let (broker, actors) = (Broker::default(), Vec::new());
-        Self { random, world, broker, actors, cores, is_tight, confirm_share, serial: 0 }
+        Self { random, world, broker, actors, cores, is_tight, author }
     }
 
     pub fn run(mut self) -> Tally {
         // A core only waits when it has more than a dozen sockets, and only slices past 256.
         let crowd = if self.random.u8(..25) == 0 { 400 } else { self.random.usize(1..30) };
         (0..crowd * self.cores).for_each(|_| self.connect());
+        self.author.allows_huge_payloads = self.actors.len() < 200;
         self.world.run_for(Duration::from_millis(self.random.u64(..2)));
         for _ in 0..if crowd > 100 { 300 } else { 800 } {
             self.step();
@@ -76,7 +75,7 @@ impl Scenario {
         let network = self.world.network();
         let clients = self.broker.clients.iter().zip(&network.pipes).zip(&self.actors);
         let check = |((client, pipe), actor): ((_, _), &Actor)| {
-            verdict::check(client, pipe, self.is_tight && actor.is_slow)
+            verdict::check(client, pipe, self.is_tight, actor.is_slow)
         };
         let frames = clients.map(check).sum();
         drop(network);
@@ -102,34 +101,54 @@ impl Scenario {
 
     fn connect(&mut self) {
         let random = &mut self.random;
+        let door = match random.u8(..12) {
+            0..3 => Door::Json,
+            3..6 => Door::Room(TOPICS[random.usize(..3)]),
+            6..10 => Door::Redis,
+            10 => Door::Sse { is_chunked: random.bool() },
+            _ => Door::Http,
+        };
         let profile = Profile {
-            room: random.choice(&TOPICS[..3]).copied().filter(|_| random.bool()),
+            door,
             name: random.bool().then(|| format!("c{}", self.actors.len())),
             echo: random.u8(..3) == 0,
             pack: random.u8(..3) == 0,
         };
-        let path = profile.room.map_or("/ws".into(), |room| format!("/room/{room}"));
-        let (echo, pack, name) =
-            (profile.echo, profile.pack, profile.name.as_deref().unwrap_or(""));
-        let request = wire::upgrade(&format!("{path}?echo={echo}&pack={pack}&client={name}"));
         let is_slow = random.bool();
-        let index =
-            self.world.connect(&request, if is_slow { random.usize(..400) } else { PLENTY });
-        let unread = [(Command::Upgrade, request.len())].into();
+        let room = if is_slow { random.usize(..400) } else { PLENTY };
+        let (request, patterns) = self.opening(&profile);
+        let index = match door {
+            Door::Redis => self.world.connect_redis(&request, room),
+            _ => self.world.connect(&request, room),
+        };
+        let unread = [(Command::Open(patterns), request.len())].into();
         self.actors.push(Actor { unread, is_done: false, is_slow });
-        let is_json = profile.room.is_none();
         self.broker.add(profile);
-        if is_json {
-            let pattern = self.random.choice(PATTERNS).unwrap();
-            self.send(index, Command::Subscribe { id: None, pattern });
+        self.author.first_words(door).into_iter().for_each(|command| self.send(index, command));
+    }
+
+    /// The request that opens a client's door, and what that subscribes it to.
+    fn opening(&mut self, profile: &Profile) -> (Vec<u8>, Vec<&'static str>) {
+        let Profile { echo, pack, name, .. } = profile;
+        let query = format!("echo={echo}&pack={pack}&client={}", name.as_deref().unwrap_or(""));
+        match profile.door {
+            Door::Json => (wire::upgrade(&format!("/ws?{query}")), Vec::new()),
+            Door::Room(room) => (wire::upgrade(&format!("/room/{room}?{query}")), vec![room]),
+            Door::Sse { is_chunked } => {
+                let count = self.random.usize(1..=MOST_SUBSCRIPTIONS);
+                let patterns: Vec<_> = (0..count).map(|_| self.author.pattern()).collect();
+                (http::sse_request(&patterns, is_chunked), patterns)
+            }
+            Door::Http | Door::Redis => Default::default(),
         }
     }
 
     fn leave(&mut self, index: usize) {
+        let can_speak = !matches!(self.broker.clients[index].profile.door, Door::Sse { .. });
         match self.random.u8(..3) {
             _ if self.actors[index].is_done => {}
-            0 => self.send(index, Command::Close),
-            1 => self.world.pipe(index).ending = Ending::HalfClosed,
+            0 if can_speak => self.send(index, Command::Close),
+            0 | 1 => self.world.pipe(index).ending = Ending::HalfClosed,
             _ => {
                 let mut pipe = self.world.pipe(index);
                 let arrived = self.random.usize(..=pipe.input.len());
@@ -141,69 +160,16 @@ impl Scenario {
     }
 
     fn act(&mut self, index: usize) {
-        self.serial += 1;
-        let (room, actor) = (self.broker.clients[index].profile.room, &self.actors[index]);
-        let may_publish = !(self.is_tight && actor.is_slow);
-        let pattern = self.random.choice(PATTERNS).unwrap();
-        let id = Some(self.serial).filter(|_| self.random.bool());
-        let command = match (self.random.u8(..20), room) {
-            _ if actor.is_done => return,
-            (0, _) => Command::Ping(self.serial.to_string().into()),
-            (1..3, None) => Command::Subscribe { id, pattern },
-            (3..6, None) => Command::Unsubscribe { id, pattern },
-            _ if !may_publish => return,
-            (_, Some(topic)) => Command::Publish { id: None, topic, payload: self.payload(true) },
-            (_, None) => Command::Publish {
-                id: Some(self.serial).filter(|_| self.random.u8(..100) < self.confirm_share),
-                topic: self.random.choice(TOPICS).unwrap(),
-                payload: self.payload(false),
-            },
-        };
-        self.send(index, command);
-    }
-
-    fn payload(&mut self, is_for_room: bool) -> Payload {
-        let len = match self.random.u16(..1000) {
-            0..2 if self.actors.len() < 200 => 140_000,
-            2..10 => 9000,
-            10..150 => self.random.usize(100..400),
-            _ => self.random.usize(..12),
-        };
-        let text = format!("{}é{}", self.serial, "x".repeat(len));
-        match (is_for_room, self.random.u8(..8)) {
-            (true, 0) => Payload::Binary([&[0xFF], text.as_bytes()].concat()),
-            (true, 1) => Payload::Binary(text.into()),
-            (true, 2) => Payload::Text(format!(r#"["{text}"]"#)),
-            (true, 3) if len < 2 => Payload::Text(String::new()),
-            (true, _) => Payload::Text(format!("{text}\"\n")),
-            (false, 0..4) => Payload::Json(format!(r#""{text}\u0041\n""#)),
-            (false, _) => Payload::Json(format!(r#"{{"k": "{text}"}}"#)),
+        let (door, actor) = (self.broker.clients[index].profile.door, &self.actors[index]);
+        if !actor.is_done {
+            let commands = self.author.next_words(door, !(self.is_tight && actor.is_slow));
+            commands.into_iter().for_each(|command| self.send(index, command));
         }
     }
 
     fn send(&mut self, index: usize, command: Command) {
-        let json = |id: &Option<u32>, rest: String| {
-            let id = id.map(|id| format!(r#","id":{id}"#)).unwrap_or_default();
-            Frame::new(TEXT, format!("{{{rest}{id}}}"))
-        };
-        let frame = match &command {
-            Command::Upgrade => unreachable!("it is sent on connecting"),
-            Command::Subscribe { id, pattern } => json(id, format!(r#""sub":"{pattern}""#)),
-            Command::Unsubscribe { id, pattern } => json(id, format!(r#""unsub":"{pattern}""#)),
-            Command::Publish { id, topic, payload } => match payload {
-                Payload::Json(body) => json(id, format!(r#""pub":"{topic}","b":{body}"#)),
-                Payload::Text(text) => Frame::new(TEXT, text.clone()),
-                Payload::Binary(bytes) => Frame::new(BINARY, bytes.clone()),
-            },
-            Command::Ping(payload) => Frame::new(PING, payload.clone()),
-            Command::Close => Frame::new(CLOSE, 1000u16.to_be_bytes()),
-        };
-        let bytes = match frame.opcode {
-            TEXT | BINARY if self.random.u8(..10) == 0 => {
-                frame.encode_in_two(self.random.usize(..=frame.payload.len()))
-            }
-            _ => frame.encode(),
-        };
+        let door = self.broker.clients[index].profile.door;
+        let bytes = encoding::encode(&command, door, &mut self.random);
         self.actors[index].unread.push_back((command, bytes.len()));
         self.world.pipe(index).input.extend(bytes);
     }

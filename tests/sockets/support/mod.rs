@@ -2,6 +2,8 @@
 
 pub mod command;
 pub mod frame;
+pub mod http;
+pub mod redis;
 
 mod client;
 mod program;
@@ -13,7 +15,9 @@ use std::time::{Duration, Instant};
 
 pub use client::{Client, upgrade_request};
 pub use frame::Frame;
+pub use http::EventStream;
 pub use program::{Program, ServerProcess};
+pub use redis::Redis;
 pub use server::{Endpoint, TestServer, at_every_split, config};
 pub use wire::{Response, Wire};
 

@@ -6,7 +6,7 @@ use std::thread;
 use fanfare::internals::Stats;
 use fanfare::{Config, Server};
 
-use super::{Client, Response, Wire, wait_until};
+use super::{Client, EventStream, KIB, NEVER, Redis, Response, Wire, http, numbered, wait_until};
 
 /// A server that a test started.
 pub trait Endpoint {
@@ -50,12 +50,20 @@ pub trait Endpoint {
         client.subscribe(pattern);
         client
     }
+
+    #[track_caller]
+    fn follow(&self, query: &str) -> EventStream {
+        let mut wire = self.wire();
+        wire.write(http::head(&format!("GET /sse?{query}"), ""));
+        EventStream::after_request(wire)
+    }
 }
 
 /// What every in-process server starts from.
 pub fn config() -> Config {
     let mut config = Config::default();
     config.listen = (Ipv4Addr::LOCALHOST, 0).into();
+    config.redis_listen = Some(config.listen);
     config.cores = Some(2);
     config.no_pin = true;
     config
@@ -73,6 +81,26 @@ impl TestServer {
         let mut config = config();
         change(&mut config);
         Self(Some(Server::start(config).expect("the server starts")))
+    }
+
+    pub fn with_one_core() -> Self {
+        Self::with(|config| config.cores = Some(1))
+    }
+
+    /// Only the size of its backlog makes a consumer slow here.
+    pub fn with_small_backlogs() -> Self {
+        Self::with(|config| {
+            (config.max_message, config.max_backlog) = (64 * KIB, 256 * KIB);
+            config.write_timeout = NEVER;
+        })
+    }
+
+    pub fn redis_address(&self) -> SocketAddr {
+        self.server().redis_addr().expect("it has a Redis door")
+    }
+
+    pub fn redis(&self) -> Redis {
+        Redis { wire: Wire::open(self.redis_address()) }
     }
 
     pub fn stats(&self) -> Stats {
@@ -108,6 +136,36 @@ impl TestServer {
         count
     }
 
+    /// Publishes numbered messages of `len` bytes until the only subscriber has been cut off.
+    /// Returns how many that took.
+    #[track_caller]
+    pub fn publish_until_a_consumer_is_slow(&self, topic: &str, len: usize) -> usize {
+        let (mut publisher, mut count) = (self.redis(), 0);
+        while publisher.publish(topic, numbered(count, len)) > 0 {
+            assert!(count * len < 64 << 20, "the subscriber is never cut off");
+            count += 1;
+        }
+        self.wait_for_closes("slow_consumer", 1);
+        count
+    }
+
+    /// For each way to cut `input` in two, and for no cut, writes it on a new connection so that
+    /// the server reads the parts apart. `check` gets that connection.
+    pub fn at_every_split(&self, address: SocketAddr, input: &[u8], mut check: impl FnMut(Wire)) {
+        assert_eq!(self.stats().sockets.len(), 1, "the probe must share its core");
+        let mut probe = self.connect("/ws");
+        for split in 0..input.len() {
+            // Captured, so it is seen only on a failure, where the last line tells the split.
+            println!("split after {split} bytes");
+            let mut wire = Wire::open(address);
+            wire.write(&input[..split]);
+            // Each answer takes the only core a turn: one to accept, one to read, and one to spare.
+            (0..3).for_each(|_| probe.expect_nothing_more());
+            wire.write(&input[split..]);
+            check(wire);
+        }
+    }
+
     fn server(&self) -> &Server {
         self.0.as_ref().expect("it runs until it is dropped")
     }
@@ -127,19 +185,8 @@ impl Drop for TestServer {
     }
 }
 
-/// For each way to cut `input` in two, and for no cut, writes it on a new connection so that the
-/// server reads the parts apart. `check` gets that connection.
-pub fn at_every_split(input: &[u8], mut check: impl FnMut(Wire)) {
-    let server = TestServer::with(|config| config.cores = Some(1));
-    let mut probe = server.connect("/ws");
-    for split in 0..input.len() {
-        // Captured, so it is seen only on a failure, where the last line tells the split.
-        println!("split after {split} bytes");
-        let mut wire = server.wire();
-        wire.write(&input[..split]);
-        // Each answer takes the only core a turn: one to accept, one to read, and one to spare.
-        (0..3).for_each(|_| probe.expect_nothing_more());
-        wire.write(&input[split..]);
-        check(wire);
-    }
+/// [`TestServer::at_every_split`], on the web address of a server of its own.
+pub fn at_every_split(input: &[u8], check: impl FnMut(Wire)) {
+    let server = TestServer::with_one_core();
+    server.at_every_split(server.address(), input, check);
 }

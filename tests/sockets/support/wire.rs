@@ -82,7 +82,38 @@ impl Wire {
     }
 
     #[track_caller]
+    pub fn read(&mut self, len: usize) -> Vec<u8> {
+        let mut bytes = vec![0; len];
+        self.reader.read_exact(&mut bytes).expect("more output");
+        bytes
+    }
+
+    /// Goes line by line, so that a shorter reply is shown rather than waited on.
+    #[track_caller]
+    pub fn expect(&mut self, bytes: impl AsRef<[u8]>) {
+        for expected in bytes.as_ref().split_inclusive(|&byte| byte == b'\n') {
+            let (mut found, mut reader) =
+                (Vec::new(), (&mut self.reader).take(expected.len() as u64));
+            reader.read_until(b'\n', &mut found).expect("more output");
+            assert!(
+                found == expected,
+                "{} is not {}",
+                found.escape_ascii(),
+                expected.escape_ascii()
+            );
+        }
+    }
+
+    #[track_caller]
     pub fn response(&mut self) -> Response {
+        let mut response = self.response_head();
+        let len = response.header("content-length").map_or(0, |len| len.parse().unwrap());
+        response.body = String::from_utf8(self.read(len)).expect("a body of text");
+        response
+    }
+
+    #[track_caller]
+    pub fn response_head(&mut self) -> Response {
         let line = self.line();
         let status = line.strip_prefix("HTTP/1.1 ").and_then(|rest| rest.get(..3)?.parse().ok());
         let Some(status) = status else { panic!("{line:?} is no status line") };
@@ -90,13 +121,11 @@ impl Wire {
         while let Some((name, value)) = self.line().split_once(':') {
             response.headers.push((name.to_ascii_lowercase(), value.trim().into()));
         }
-        let len = response.header("content-length").map_or(0, |len| len.parse().unwrap());
-        (&mut self.reader).take(len).read_to_string(&mut response.body).expect("a body");
         response
     }
 
     #[track_caller]
-    fn line(&mut self) -> String {
+    pub fn line(&mut self) -> String {
         let mut line = String::new();
         self.reader.read_line(&mut line).expect("a line");
         line

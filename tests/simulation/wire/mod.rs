@@ -1,11 +1,15 @@
 //! A client's side of the wire, written apart from the server's.
 
+pub mod http;
+pub mod resp;
+
 pub const TEXT: u8 = 1;
 pub const BINARY: u8 = 2;
 pub const CLOSE: u8 = 8;
 pub const PING: u8 = 9;
 pub const PONG: u8 = 10;
 
+/// A WebSocket frame, or one item of a door that has no frames.
 #[derive(Clone, PartialEq)]
 pub struct Frame {
     pub opcode: u8,
@@ -15,6 +19,10 @@ pub struct Frame {
 impl Frame {
     pub fn new(opcode: u8, payload: impl Into<Vec<u8>>) -> Self {
         Self { opcode, payload: payload.into() }
+    }
+
+    pub fn item(bytes: impl Into<Vec<u8>>) -> Self {
+        Self::new(0, bytes)
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -64,6 +72,10 @@ pub fn decode(output: &[u8]) -> (Vec<Frame>, bool) {
         frames.extend(Some(frame).filter(|frame| frame.opcode != PING));
     }
     (frames, rest.is_empty())
+}
+
+fn take_through<'a>(input: &mut &'a [u8], end: &[u8]) -> Option<&'a [u8]> {
+    input.split_off(..memchr::memmem::find(input, end)? + end.len())
 }
 
 fn take_frame(input: &mut &[u8]) -> Option<Frame> {

@@ -1,0 +1,86 @@
+//! The bytes of a command, in one of the ways that its door allows.
+
+use fastrand::Rng;
+
+use crate::broker::{Command, Door, Message, Payload, RedisCommand};
+use crate::wire::{BINARY, CLOSE, Frame, PING, TEXT, http, resp};
+
+pub fn encode(command: &Command, door: Door, random: &mut Rng) -> Vec<u8> {
+    match (command, door) {
+        (Command::Redis(command), _) => redis(command, random),
+        (Command::Close, Door::Redis) => resp::command(&["QUIT"]),
+        (Command::Close, Door::Http) => b"GET /healthz HTTP/1.0\r\n\r\n".into(),
+        (Command::Post { messages, is_spoilt }, _) => post(messages, *is_spoilt, random),
+        _ => websocket(command, random),
+    }
+}
+
+fn websocket(command: &Command, random: &mut Rng) -> Vec<u8> {
+    let json = |id: &Option<u32>, rest: String| {
+        let id = id.map(|id| format!(r#","id":{id}"#)).unwrap_or_default();
+        Frame::new(TEXT, format!("{{{rest}{id}}}"))
+    };
+    let frame = match command {
+        Command::Subscribe { id, pattern } => json(id, format!(r#""sub":"{pattern}""#)),
+        Command::Unsubscribe { id, pattern } => json(id, format!(r#""unsub":"{pattern}""#)),
+        Command::Publish { id, topic, payload } => match payload {
+            Payload::Json(body) => json(id, format!(r#""pub":"{topic}","b":{body}"#)),
+            Payload::Text(text) => Frame::new(TEXT, text.clone()),
+            Payload::Binary(bytes) | Payload::Bytes(bytes) => Frame::new(BINARY, bytes.clone()),
+        },
+        Command::Ping(payload) => Frame::new(PING, payload.clone()),
+        Command::Close => Frame::new(CLOSE, 1000u16.to_be_bytes()),
+        _ => unreachable!("a WebSocket has no {command:?}"),
+    };
+    match frame.opcode {
+        TEXT | BINARY if random.u8(..10) == 0 => {
+            frame.encode_in_two(random.usize(..=frame.payload.len()))
+        }
+        _ => frame.encode(),
+    }
+}
+
+fn redis(command: &RedisCommand, random: &mut Rng) -> Vec<u8> {
+    let line = match command {
+        RedisCommand::Publish(family, topic, payload) => {
+            let name = format!("{}PUBLISH", family.prefix());
+            return resp::command(&[name.as_bytes(), topic.as_bytes(), payload]);
+        }
+        RedisCommand::Subscribe(family, name) => format!("{}SUBSCRIBE {name}", family.prefix()),
+        RedisCommand::Unsubscribe(family, name) => format!("{}UNSUBSCRIBE {name}", family.prefix()),
+        RedisCommand::Hello { is_resp3 } => format!("HELLO {}", 2 + u8::from(*is_resp3)),
+        RedisCommand::Multi => "MULTI".into(),
+        RedisCommand::Exec => "EXEC".into(),
+    };
+    match random.u8(..5) {
+        0 => format!("{line}\r\n").into(),
+        _ => resp::command(&line.split(' ').collect::<Vec<_>>()),
+    }
+}
+
+fn post(messages: &[Message], is_spoilt: bool, random: &mut Rng) -> Vec<u8> {
+    let path_of = |topic| format!("/api/publish/{topic}");
+    let (path, content_type, body) = match messages {
+        [Message { topic, payload: Payload::Bytes(bytes), .. }] => {
+            (path_of(topic), "text/plain", bytes.clone())
+        }
+        [Message { topic, from: None, payload: Payload::Json(json) }] if !is_spoilt => {
+            (path_of(topic), "application/json", json.clone().into())
+        }
+        _ => {
+            let mut items: Vec<String> = messages.iter().map(batch_item).collect();
+            items.extend(is_spoilt.then(|| r#"{"pub":"a.*","b":1}"#.into()));
+            let is_array = random.bool();
+            let body = if is_array { format!("[{}]", items.join(",")) } else { items.join("\n") };
+            ("/api/publish".into(), "application/json", body.into())
+        }
+    };
+    let chunk_len = random.bool().then(|| random.usize(1..=body.len() + 1));
+    http::post(&path, content_type, &body, chunk_len)
+}
+
+fn batch_item(Message { topic, from, payload }: &Message) -> String {
+    let Payload::Json(body) = payload else { unreachable!("a batch holds JSON") };
+    let from = from.as_ref().map(|name| format!(r#","from":"{name}""#)).unwrap_or_default();
+    format!(r#"{{"pub":"{topic}","b":{body}{from}}}"#)
+}
