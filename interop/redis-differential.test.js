@@ -68,7 +68,7 @@ for (const seed of seeds) {
     const script = new Script(seed);
     const steps = Array.from({ length: STEPS }, () => script.next());
     for (let connection = 0; connection < CONNECTIONS; connection++) {
-      steps.push({ connection, writes: ["QUIT\r\n"], until: "close" });
+      steps.push({ connection, writes: ["RESET\r\nQUIT\r\n"], until: "close" });
     }
 
     const seen = new Set();

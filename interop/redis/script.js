@@ -177,6 +177,7 @@ export class Script {
     return this.#pick(this.#below(8) ? this.#channels : CHANNELS);
   }
 
+  /** @returns {string} */
   #glob() {
     if (this.#below(3)) return this.#pick(GLOBS);
     const glob = this.#some(1, 6, () => this.#pick(GLOB_PIECES)).join("");
