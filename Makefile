@@ -3,9 +3,15 @@ export CARGO_TARGET_DIR ?= target
 TARGET := $(abspath $(CARGO_TARGET_DIR))
 NODE_BIN := interop/node_modules/.bin
 NODE_MODULES := interop/node_modules/.package-lock.json
+PEER_MODULES := bench-clients/peers/node_modules/.package-lock.json
+BENCH := "$(TARGET)/release/bench-clients"
+BENCH_PROGRAMS := --fanfare "$(TARGET)/release/fanfare" --peers "$(TARGET)/bench-peers"
+WORKLOAD ?= burst
+SERVER ?= fanfare
 CHECKS ?= $(wildcard interop/*.test.js)
 
-.PHONY: help run build test lint lint-rust lint-js interop bench-quick need-cargo need-node
+.PHONY: help run build test lint lint-rust lint-js interop need-cargo need-node
+.PHONY: bench bench-quick bench-draw bench-build bench-peers flamegraph perf-stat
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -27,7 +33,7 @@ lint-rust: need-cargo
 	cargo clippy --workspace --all-targets --locked --all-features -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps --locked
 
-lint-js: $(NODE_MODULES)
+lint-js: $(NODE_MODULES) $(PEER_MODULES)
 	$(NODE_BIN)/eslint --config interop/eslint.config.js --max-warnings 0 .
 	$(NODE_BIN)/tsc --noEmit --project interop
 
@@ -37,12 +43,33 @@ interop: need-cargo $(NODE_MODULES) ## Install outside programs and check agains
 	cargo build --locked --package fanfare
 	node --test --test-reporter=spec $(CHECKS)
 
+bench: bench-peers bench-build ## Compare with Redis, NATS, uWebSockets and Socket.IO; PARTS=growth picks a part
+	$(BENCH) suite $(PARTS) $(BENCH_PROGRAMS) --out "$(TARGET)/bench"
+
+bench-draw: bench-build ## Write the tables and charts of `make bench` again, from its JSON
+	$(BENCH) draw --out "$(TARGET)/bench"
+
 bench-quick: need-cargo ## Measure burst, ticker and idle against the floor
 	cargo build --release --locked --package fanfare --package bench-clients
-	"$(TARGET)/release/bench-clients" quick --fanfare "$(TARGET)/release/fanfare"
+	$(BENCH) quick $(BENCH_PROGRAMS)
+
+flamegraph: bench-build ## Draw a flame graph; WORKLOAD=burst SERVER=fanfare ARGS='--messages 32'
+	perf/flamegraph.sh $(WORKLOAD) $(SERVER) $(ARGS)
+
+perf-stat: bench-build ## Count events and system calls for each delivery; takes the same variables
+	perf/stat.sh $(WORKLOAD) $(SERVER) $(ARGS)
+
+bench-build: need-cargo
+	cargo build --release --locked --package fanfare --package bench-clients --features fanfare/io-uring
+
+bench-peers: $(PEER_MODULES) ## Install the servers that Fanfare is compared with
+	bench-clients/peers/install.sh "$(TARGET)/bench-peers"
 
 $(NODE_MODULES): interop/package.json interop/package-lock.json | need-node
 	cd interop && npm ci --include=dev
+
+$(PEER_MODULES): bench-clients/peers/package.json bench-clients/peers/package-lock.json | need-node
+	cd bench-clients/peers && npm ci --include=dev
 
 need-cargo:
 	@command -v cargo >/dev/null || { echo 'error: cargo is missing. Install Rust (see https://rustup.rs), then open a new shell.' >&2; exit 1; }

@@ -9,7 +9,7 @@ use clap::{Args, Parser};
 use crate::contender::{Contender, Programs, ServerKind};
 use crate::runner::Experiment;
 use crate::workload::{self, Name, Workload};
-use crate::{floor, launch};
+use crate::{flamegraph, floor, launch, suite};
 
 /// Fanfare's load client, floor server and benchmark runner.
 #[derive(Parser)]
@@ -19,6 +19,12 @@ pub enum Command {
     Quick(CommonOptions),
     /// Run chosen workloads, for tuning and profiling
     Run(RunOptions),
+    /// Run the full comparison, and write JSON, tables and charts
+    Suite(suite::Options),
+    /// Write the suite's tables and charts again, from its JSON
+    Draw(suite::Output),
+    /// Draw a flame graph of the `perf script` output on standard input
+    Flamegraph(flamegraph::Options),
     /// Be the floor: a fake server that shows what the kernel alone costs
     Floor(floor::Options),
     #[command(hide = true)]

@@ -6,6 +6,7 @@
 mod cli;
 mod client;
 mod contender;
+mod flamegraph;
 mod floor;
 mod launch;
 mod measurement;
@@ -16,6 +17,7 @@ mod results;
 mod runner;
 mod server;
 mod stream;
+mod suite;
 mod system;
 mod target;
 mod websocket;
@@ -24,7 +26,7 @@ mod workload;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Parser;
 
 use cli::Command;
@@ -42,6 +44,7 @@ fn compare(
         report::details(&results),
         report::verdicts(&results)
     );
+    ensure!(results.failures.is_empty(), "these runs failed: {}", results.failures.join(", "));
     Ok(())
 }
 
@@ -51,6 +54,9 @@ fn main() -> ExitCode {
         Command::Run(options) => {
             compare(&options.experiments(), options.observer, options.common.json)
         }
+        Command::Suite(options) => suite::run(&options),
+        Command::Draw(output) => suite::draw(&output),
+        Command::Flamegraph(options) => flamegraph::draw(&options),
         Command::Floor(options) => floor::serve(&options),
         Command::Launch(options) => launch::become_server(&options),
     };

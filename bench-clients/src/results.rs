@@ -1,6 +1,6 @@
 //! What was measured, as it is kept in JSON.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
@@ -19,6 +19,8 @@ pub struct Results {
     pub cpus: Cpus,
     pub versions: BTreeMap<String, String>,
     pub comparisons: Vec<Comparison>,
+    /// Runs that failed. Such a server is left out of that comparison altogether.
+    pub failures: Vec<String>,
 }
 
 /// Every server's runs of one workload.
@@ -39,7 +41,26 @@ pub struct Series {
 
 impl Results {
     pub fn new(machine: String, cpus: Cpus) -> Self {
-        Self { machine, cpus, versions: BTreeMap::new(), comparisons: Vec::new() }
+        Self {
+            machine,
+            cpus,
+            versions: BTreeMap::new(),
+            comparisons: Vec::new(),
+            failures: Vec::new(),
+        }
+    }
+
+    pub fn load(path: &Path) -> Result<Self> {
+        let unreadable = || format!("cannot read {}", path.display());
+        serde_json::from_slice(&fs::read(path).with_context(unreadable)?).with_context(unreadable)
+    }
+
+    /// Every server that ran, once.
+    pub fn labels(&self) -> Vec<&str> {
+        let series = self.comparisons.iter().flat_map(|comparison| &comparison.series);
+        let servers: BTreeSet<_> =
+            series.map(|series| (series.contender.kind, &*series.contender.label)).collect();
+        servers.into_iter().map(|(_, label)| label).collect()
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {
@@ -60,6 +81,11 @@ impl Comparison {
             }
         }
         Self { workload, series, verdicts }
+    }
+
+    pub fn median_of(&self, label: &str) -> Option<&Measurement> {
+        let found = self.series.iter().find(|series| series.contender.label == label);
+        found.map(|series| &series.median)
     }
 }
 

@@ -61,7 +61,7 @@ impl Runner {
         Ok(Self { cpus, machine: system::describe_machine(), observer, progress })
     }
 
-    /// Saves after each experiment, so that a failure loses only the one that it is in.
+    /// Saves after each experiment, and carries on without a server that fails.
     pub fn run(&self, experiments: &[Experiment], json: Option<&PathBuf>) -> Result<Results> {
         let mut results = Results::new(self.machine.clone(), self.cpus);
         for experiment in experiments {
@@ -70,34 +70,50 @@ impl Runner {
                     results.versions.insert(contender.label.clone(), contender.version()?);
                 }
             }
-            results.comparisons.push(self.compare(experiment)?);
+            results.comparisons.push(self.compare(experiment, &mut results.failures));
             json.map_or(Ok(()), |path| results.save(path))?;
         }
         Ok(results)
     }
 
-    fn compare(&self, Experiment { workload, contenders }: &Experiment) -> Result<Comparison> {
+    fn compare(&self, experiment: &Experiment, failures: &mut Vec<String>) -> Comparison {
+        let Experiment { workload, contenders } = experiment;
         let mut all: Vec<_> = contenders.iter().cloned().map(Series::new).collect();
         let rounds = contenders.iter().map(|contender| contender.rounds).max().unwrap_or(0);
         for round in 0..rounds {
             for position in 0..all.len() {
                 // Rotating who goes first keeps a drifting machine from favouring one server.
                 let index = (round + position) % all.len();
-                // Those with fewer rounds join late, when the others' times are known.
-                let Some(own_round) = (round + contenders[index].rounds).checked_sub(rounds) else {
+                let contender = &contenders[index];
+                // Those with fewer rounds join late, when the others' times are known. One that
+                // has failed is a run short, and so is never due again.
+                let own_round = all[index].runs.len();
+                if round + contender.rounds != rounds + own_round {
                     continue;
-                };
-                if contenders[index].stops_at_proof {
-                    let limit = contenders[index].time_limit.min(time_to_prove_ratio(&all));
-                    all[index].contender.time_limit = limit.or(contenders[index].time_limit);
                 }
-                let Contender { label, rounds, .. } = &contenders[index];
-                let label = format!("{} {}/{rounds} {label}", workload.name, own_round + 1);
-                let run = self.run_once(&all[index].contender, workload, round as u64, &label)?;
-                all[index].add(run);
+                if contender.stops_at_proof
+                    && let Some(proof) = time_to_prove_ratio(&all)
+                {
+                    all[index].contender.time_limit = contender.time_limit.min(Some(proof));
+                }
+                let label = format!(
+                    "{} {}/{} {}",
+                    workload.name,
+                    own_round + 1,
+                    contender.rounds,
+                    contender.label
+                );
+                match self.run_once(&all[index].contender, workload, round as u64, &label) {
+                    Ok(run) => all[index].add(run),
+                    Err(error) => {
+                        self.progress.suspend(|| eprintln!("error: {error:#}"));
+                        failures.push(label);
+                    }
+                }
             }
         }
-        Ok(Comparison::new(*workload, all))
+        all.retain(|series| series.runs.len() == series.contender.rounds);
+        Comparison::new(*workload, all)
     }
 
     fn run_once(

@@ -147,7 +147,7 @@ pub const LONE: Workload = Workload {
 pub const IDLE: Workload =
     Workload { name: Name::Idle, messages: 0, quiet: Duration::from_secs(3), rounds: 1, ..BURST };
 
-/// In the order of their names.
+/// In the order of `Name`, which indexes this.
 pub const ALL: [Workload; 9] = [BURST, STREAM, TICKER, ROOMS, FEEDS, LARGE, PIPE, LONE, IDLE];
 
 impl Name {

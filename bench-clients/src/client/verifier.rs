@@ -134,7 +134,7 @@ impl<'a> Verifier<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::workload::{BURST, TICKER, Workload};
+    use crate::workload::{BURST, FEEDS, TICKER, Workload};
 
     fn small(workload: Workload) -> Plan {
         let workload = Workload { subscribers: 4, messages: 40, ..workload };
@@ -170,6 +170,14 @@ mod tests {
     fn accepts_faithful_delivery() {
         deliver(&small(BURST), |_| {}).unwrap();
         deliver(&small(TICKER), |_| {}).unwrap();
+        deliver(&small(FEEDS), |_| {}).unwrap();
+    }
+
+    #[test]
+    fn with_an_echo_every_member_is_due_every_message() {
+        let plan = Plan::new(&small(BURST).workload, true, 1);
+        assert_eq!(plan.due, [40; 4]);
+        deliver(&plan, |_| {}).unwrap();
     }
 
     #[test]
