@@ -84,6 +84,7 @@ pub trait Backend {
     /// Takes over a connection, and starts receiving from it.
     fn attach(&mut self, token: Token, socket: Socket) -> io::Result<()>;
 
+    /// Input that the backend has already taken from the kernel is reported even so.
     fn set_receiving(&mut self, token: Token, receiving: bool);
 
     /// Blocks as `wait` allows, unless events are left over.

@@ -14,8 +14,9 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll};
 use socket2::Socket;
 
+use super::stream::{self, Stream};
 use super::{Backend, Event, ReadBuffer, SendProgress, Token, Wait, os};
-use crate::buffer::{Write, Written};
+use crate::buffer::Write;
 
 /// Also one connection's budget for a turn.
 const READ_BUFFER_BYTES: usize = 64 << 10;
@@ -27,8 +28,7 @@ const WAKER: usize = usize::MAX;
 const FIRST_LISTENER: usize = usize::MAX / 2;
 
 struct Connection {
-    socket: Socket,
-    sent_bytes: u64,
+    stream: Stream,
     /// The kernel may have something for us.
     readable: bool,
     /// The end of the input is waiting behind the data, so a short read does not mean "drained".
@@ -133,7 +133,7 @@ impl MioBackend {
         if !std::mem::take(&mut connection.queued) || !connection.receiving {
             return None;
         }
-        let event = match connection.socket.read(&mut self.buffer) {
+        let event = match connection.stream.socket.read(&mut self.buffer) {
             Ok(len @ 1..) => {
                 connection.readable = len == self.buffer.len() || connection.hung_up;
                 connection.queue_if_due(token, &mut self.to_read);
@@ -158,26 +158,6 @@ impl Connection {
             self.queued = true;
             to_read.push_back(token);
         }
-    }
-
-    fn send(&mut self, slices: &[IoSlice<'_>]) -> Written {
-        let result = match slices {
-            // Measurably cheaper than the vectored call, which has a header and a list to copy in.
-            [only] => self.socket.send_with_flags(only, os::SEND_FLAGS),
-            _ => self.socket.send_vectored_with_flags(slices, os::SEND_FLAGS),
-        };
-        let taken = match result {
-            Ok(taken) => taken,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
-            Err(_) => {
-                // Usually the connection is gone already. If not, it must not go on with a hole.
-                _ = self.socket.shutdown(Shutdown::Both);
-                return Written::Failed;
-            }
-        };
-        self.sent_bytes += taken as u64;
-        self.awaits_room = taken < slices.iter().map(|slice| slice.len()).sum();
-        Written::Bytes(taken)
     }
 }
 
@@ -213,8 +193,7 @@ impl Backend for MioBackend {
             self.connections.resize_with(index + 1, || None);
         }
         self.connections[index] = Some(Connection {
-            socket,
-            sent_bytes: 0,
+            stream: Stream::new(socket),
             readable: false,
             hung_up: false,
             receiving: true,
@@ -275,22 +254,19 @@ impl Backend for MioBackend {
 
     fn send(&mut self, writes: &mut [Write], slices: &[IoSlice<'_>]) {
         for write in writes {
-            write.outcome = self.connection(write.socket).send(&slices[write.slices.clone()]);
+            let (connection, slices) =
+                (self.connection(write.socket), &slices[write.slices.clone()]);
+            write.outcome = connection.stream.send(slices);
+            connection.awaits_room = stream::is_short(write.outcome, slices);
         }
     }
 
     fn send_progress(&self, token: Token) -> SendProgress {
-        let connection = self.connections[token as usize].as_ref().expect("the token is attached");
-        let unsent = os::unsent_bytes(&connection.socket);
-        SendProgress {
-            departed: connection.sent_bytes.saturating_sub(unsent),
-            is_behind: unsent > 0,
-        }
+        self.connections[token as usize].as_ref().expect("the token is attached").stream.progress()
     }
 
     fn shutdown(&mut self, token: Token) {
-        // It fails only if the connection is gone, which the next read reports.
-        let _ = self.connection(token).socket.shutdown(Shutdown::Write);
+        self.connection(token).stream.shutdown(Shutdown::Write);
     }
 
     fn close(&mut self, token: Token) {

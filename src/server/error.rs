@@ -16,6 +16,9 @@ pub enum Error {
         /// What the system said.
         source: io::Error,
     },
+    /// [`Backend::IoUring`](crate::Backend::IoUring) was asked for, and cannot be had.
+    #[error("cannot use --backend io-uring: {0}; use --backend auto or mio")]
+    Backend(#[source] io::Error),
     /// The system refused something that a core needs.
     #[error("cannot run a core: {0}")]
     Io(#[from] io::Error),

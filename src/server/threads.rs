@@ -1,14 +1,14 @@
 //! Starts a thread for each core, and ends them.
 
+use std::fmt;
 use std::net::SocketAddr;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
-use std::{fmt, io};
 
 use socket2::Socket;
 
 use super::{Backend, Config, Core, Error, Node, Stats};
-use crate::reactor::{EventLoop, MioBackend, os};
+use crate::reactor::{self, os};
 
 /// Descriptors that are not for connections: files, listeners, and sockets that are being refused.
 const SPARE_DESCRIPTORS: usize = 16;
@@ -21,7 +21,8 @@ pub struct Server {
     node: Arc<Node>,
     address: SocketAddr,
     redis_address: Option<SocketAddr>,
-    threads: Vec<JoinHandle<io::Result<()>>>,
+    backend: Backend,
+    threads: Vec<JoinHandle<Result<(), Error>>>,
 }
 
 /// Stops a [`Server`] from another thread.
@@ -34,10 +35,6 @@ impl Server {
     /// It raises the process's soft limit on descriptors to the hard limit.
     pub fn start(mut config: Config) -> Result<Server, Error> {
         config.validate()?;
-        if config.backend == Backend::IoUring {
-            let message = "--backend io-uring is not part of this build; use --backend mio";
-            return Err(Error::Config(message.into()));
-        }
         let cores = config.cores.unwrap_or(thread::available_parallelism().map_or(1, usize::from));
         let spare = SPARE_DESCRIPTORS + DESCRIPTORS_PER_CORE * cores;
         let affordable = os::raise_descriptor_limit()?.saturating_sub(spare).max(1);
@@ -54,15 +51,17 @@ impl Server {
             redis_address = Some(address);
         }
 
+        let backend = config.backend;
         let node = Node::new(config, cores);
-        let mut server = Server { node, address, redis_address, threads: Vec::new() };
+        let mut server = Server { node, address, redis_address, backend, threads: Vec::new() };
         // The first core goes last, so that the others are there for the connections it accepts.
         for index in (0..cores).rev() {
             let cpu = cpus.iter().copied().cycle().nth(index);
             let listeners = if index == 0 { std::mem::take(&mut listeners) } else { Vec::new() };
             server.spawn_core(index, cpu, listeners)?;
         }
-        tracing::info!(%address, cores, max_connections, "listening");
+        let backend = if server.backend == Backend::Mio { "mio" } else { "io-uring" };
+        tracing::info!(%address, cores, %backend, max_connections, "listening");
         if let Some(address) = redis_address {
             tracing::info!(%address, "listening for Redis clients");
         }
@@ -106,11 +105,16 @@ impl Server {
         cpu: Option<usize>,
         listeners: Vec<Socket>,
     ) -> Result<(), Error> {
-        let (ready, readiness) = mpsc::channel::<()>();
-        let stopper = StopOnDrop(self.node.clone());
+        let (ready, readiness) = mpsc::channel();
+        let (stopper, wanted) = (StopOnDrop(self.node.clone()), self.backend);
         let thread = thread::Builder::new().name(format!("fanfare-{index}")).spawn(move || {
-            let mut event_loop = set_up_core(&stopper.0, index, cpu, listeners)?;
-            _ = ready.send(());
+            pin(index, cpu);
+            let (backend, chosen) = open_backend(wanted)?;
+            let mut event_loop = Core::start(&stopper.0, index, backend);
+            listeners
+                .into_iter()
+                .try_for_each(|listener| event_loop.io.backend.listen(listener))?;
+            _ = ready.send(chosen);
             while !event_loop.service.has_stopped(event_loop.io.now()) {
                 event_loop.turn()?;
             }
@@ -118,13 +122,17 @@ impl Server {
             Ok(())
         })?;
         self.threads.push(thread);
-        readiness.recv().or_else(|_| self.join())
+        match readiness.recv() {
+            Ok(chosen) => self.backend = chosen,
+            Err(_) => self.join()?,
+        }
+        Ok(())
     }
 
     /// Waits for every thread, and returns the first failure.
     fn join(&mut self) -> Result<(), Error> {
         let outcomes =
-            self.threads.drain(..).map(|thread| Ok(thread.join().or(Err(Error::Panicked))??));
+            self.threads.drain(..).map(|thread| thread.join().unwrap_or(Err(Error::Panicked)));
         outcomes.fold(Ok(()), Result::and)
     }
 }
@@ -135,22 +143,24 @@ fn listen(address: SocketAddr) -> Result<(Socket, SocketAddr), Error> {
     Ok((listener, bound))
 }
 
-fn set_up_core(
-    node: &Arc<Node>,
-    index: usize,
-    cpu: Option<usize>,
-    listeners: Vec<Socket>,
-) -> io::Result<EventLoop<Core>> {
+fn pin(core: usize, cpu: Option<usize>) {
     if let Some(cpu) = cpu
         && let Err(error) = os::pin_thread(cpu)
     {
-        tracing::warn!(core = index, cpu, %error, "cannot pin a core, so it runs unpinned");
+        tracing::warn!(core, cpu, %error, "cannot pin a core, so it runs unpinned");
     }
-    let mut event_loop = Core::start(node, index, Box::new(MioBackend::new()?));
-    for listener in listeners {
-        event_loop.io.backend.listen(listener)?;
+}
+
+/// Also returns what the next core should ask for, so that a fallback is made and logged once.
+fn open_backend(wanted: Backend) -> Result<(Box<dyn reactor::Backend>, Backend), Error> {
+    if wanted != Backend::Mio {
+        match reactor::uring_backend() {
+            Ok(backend) => return Ok((backend, wanted)),
+            Err(source) if wanted == Backend::IoUring => return Err(Error::Backend(source)),
+            Err(why) => tracing::info!(%why, "using mio, since io_uring is not available"),
+        }
     }
-    Ok(event_loop)
+    Ok((reactor::mio_backend()?, Backend::Mio))
 }
 
 /// However a core ends, the others follow, so that a server never half serves.
