@@ -41,7 +41,23 @@ pub use server::{Backend, Config, Error, Server, StopHandle};
 /// For this package's tests and benchmarks. Anything here may change in any release.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::buffer::{Write, Written};
+    pub use crate::buffer::{Pool, Write, Written};
     pub use crate::reactor::{Backend, Event, EventLoop, ReadBuffer, SendProgress, Token, Wait};
     pub use crate::server::{Core, Node, Stats};
+
+    pub mod fanout {
+        pub use crate::fanout::{Fanout, Limits, Window};
+    }
+
+    pub mod message {
+        pub use crate::message::{Bundle, Kind, Message, Sealer};
+    }
+
+    pub mod protocol {
+        pub use crate::protocol::{Format, json, resp, websocket};
+    }
+
+    pub mod topic {
+        pub use crate::topic::{Namespace, Pattern, Syntax, TopicTree};
+    }
 }

@@ -8,6 +8,8 @@
 use hashbrown::HashMap;
 
 use super::backlog::Spill;
+use super::blends::Blends;
+use super::item_set::ItemSet;
 use super::runs::{Run, Runs};
 use super::subscriptions::Member;
 use super::{COPY_BELOW_BYTES, NONE};
@@ -102,6 +104,7 @@ pub(super) struct Batch {
     pub dues: Vec<Due>,
     pub recipients: Vec<Recipient>,
     pub runs: Runs,
+    blends: Blends,
     pub spill: Spill,
     /// The position of its first item in the core's stream of items.
     pub base: u64,
@@ -125,6 +128,7 @@ impl Batch {
             dues: Vec::new(),
             recipients: Vec::new(),
             runs: Runs::default(),
+            blends: Blends::default(),
             spill: Spill::default(),
             base: 0,
             memberships: 0,
@@ -209,6 +213,34 @@ impl Batch {
         Some(std::mem::replace(self.recipients.get_mut(index as usize)?, served))
     }
 
+    #[inline]
+    pub fn dues_of(&self, recipient: Recipient) -> impl Iterator<Item = &Due> {
+        let due = |index: u32| self.dues.get(index as usize);
+        std::iter::successors(due(recipient.first_due), move |current| due(current.next))
+    }
+
+    /// The run of these shared lanes together, if laying one out pays. `scratch` is left empty.
+    #[inline]
+    pub fn run_of(&mut self, lanes: &[u32], scratch: &mut ItemSet) -> Option<Run> {
+        let mut lay_out = |lanes: &[Lane], wanted: &[u32]| {
+            for &lane in wanted {
+                self.links
+                    .back_to(lanes[lane as usize].items, 0)
+                    .for_each(|item| scratch.insert(item));
+            }
+            self.runs.add(scratch, &self.items, &mut self.arena)
+        };
+        match *lanes {
+            [] => None,
+            [only] => {
+                let run =
+                    self.lanes[only as usize].run.unwrap_or_else(|| lay_out(&self.lanes, lanes));
+                Some(*self.lanes[only as usize].run.insert(run))
+            }
+            _ => self.blends.find(lanes, self.size_bytes, || lay_out(&self.lanes, lanes)),
+        }
+    }
+
     pub fn pack_header(&mut self, envelope: Envelope, len: u32) -> Span {
         let append = || self.arena.append(HEADER_TAPE, [&pack_header(envelope, len as usize)]);
         *self.headers.entry((envelope, len)).or_insert_with(append)
@@ -226,6 +258,7 @@ impl Batch {
         self.lanes.clear();
         self.dues.clear();
         self.runs.clear();
+        self.blends.clear();
         self.spill.clear();
         self.headers.clear();
         (self.memberships, self.size_bytes) = (0, 0);
@@ -246,7 +279,8 @@ impl Batch {
                 + reserved_bytes(&self.lanes)
                 + reserved_bytes(&self.dues)
                 + reserved_bytes(&self.recipients)
-                + self.runs.reserved_bytes(),
+                + self.runs.reserved_bytes()
+                + self.blends.reserved_bytes(),
         );
     }
 

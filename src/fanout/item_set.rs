@@ -24,11 +24,6 @@ impl ItemSet {
         self.words_in_use[word / 64] |= 1 << (word % 64);
     }
 
-    #[inline]
-    pub fn remove(&mut self, item: u32) {
-        self.words[item as usize / 64] &= !(1 << (item % 64));
-    }
-
     /// Empties the set, in ascending order.
     #[inline]
     pub fn drain(&mut self, mut visit: impl FnMut(u32)) {

@@ -5,6 +5,7 @@
 
 mod backlog;
 mod batch;
+mod blends;
 mod flush;
 mod gather;
 mod item_set;

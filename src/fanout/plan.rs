@@ -1,8 +1,8 @@
 //! Works out the bytes that one socket is due from one batch, as a list of pieces of its arena.
 
-use super::NONE;
-use super::batch::{Batch, Chain, Due, Item, Recipient};
+use super::batch::{Batch, Due, Item, Recipient};
 use super::item_set::ItemSet;
+use super::runs::Run;
 use crate::buffer::Span;
 use crate::message::Envelope;
 
@@ -36,13 +36,19 @@ struct Joiner<'a> {
 
 #[derive(Default)]
 pub(super) struct Planner {
-    merged: ItemSet,
+    /// The socket's lanes that other sockets are due as well, and in full.
+    shared_lanes: Vec<u32>,
+    /// The items at which it departs from the run of those lanes.
+    departures: ItemSet,
     gaps: Vec<u32>,
     packs: Vec<Pack>,
 }
 
 impl Planner {
     /// Appends the recipient's pieces, and returns how many stretches were joined to make them.
+    ///
+    /// What it shares with others is one run, laid out once. Its cost then follows only what sets
+    /// it apart: its gaps, its replies, and lanes of its own.
     #[inline]
     pub fn plan(
         &mut self,
@@ -50,66 +56,63 @@ impl Planner {
         batch: &mut Batch,
         pieces: &mut Vec<Piece>,
     ) -> usize {
+        let run = self.find_run(recipient, batch);
+        self.note_departures(recipient, run.is_some(), batch);
+
         let mut joiner = Joiner { pieces, packs: &mut self.packs, envelope: None, steps: 0 };
-        match sole_shared_lane(recipient, batch) {
-            Some(due) => follow_run(due, recipient, batch, &mut self.gaps, &mut joiner),
-            None => merge_lanes(recipient, batch, &mut self.merged, &mut joiner),
+        let mut stops = run.map_or(&[][..], |run| batch.runs.stops(run));
+        if recipient.cursor > 0 {
+            stops = &stops[stops.partition_point(|stop| stop.item < recipient.cursor)..];
         }
+        self.departures.drain(|item| {
+            if !stops.is_empty() {
+                let (before, after) =
+                    stops.split_at(stops.partition_point(|stop| stop.item < item));
+                batch.runs.for_each_stretch(before, |stretch| joiner.push(stretch));
+                stops = &after[usize::from(after.first().is_some_and(|stop| stop.item == item))..];
+            }
+            if self.gaps.pop_if(|gap| *gap == item).is_none() {
+                joiner.push(batch.items[item as usize]);
+            }
+        });
+        batch.runs.for_each_stretch(stops, |stretch| joiner.push(stretch));
+
         let steps = joiner.steps;
         for pack in self.packs.drain(..) {
             pieces[pack.header].span = batch.pack_header(pack.envelope, pack.len);
         }
         steps
     }
-}
 
-#[inline]
-fn sole_shared_lane(recipient: Recipient, batch: &Batch) -> Option<Due> {
-    let due = *batch.dues.get(recipient.first_due as usize)?;
-    let lane = &batch.lanes[due.lane as usize];
-    let is_sole = due.next == NONE && recipient.replies == Chain::EMPTY;
-    (is_sole && lane.is_shared && due.items == lane.items).then_some(due)
-}
-
-/// The usual case, whose cost follows the socket's gaps and not its messages.
-#[inline]
-fn follow_run(
-    due: Due,
-    recipient: Recipient,
-    batch: &mut Batch,
-    gaps: &mut Vec<u32>,
-    joiner: &mut Joiner<'_>,
-) {
-    let run = *batch.lanes[due.lane as usize].run.get_or_insert_with(|| {
-        batch.runs.add(batch.links.back_to(due.items, 0), &batch.items, &mut batch.arena)
-    });
-    let first_item = due.first_item.max(recipient.cursor);
-    let mut stops = batch.runs.stops(run);
-    if first_item > 0 {
-        stops = &stops[stops.partition_point(|stop| stop.item < first_item)..];
+    #[inline]
+    fn find_run(&mut self, recipient: Recipient, batch: &mut Batch) -> Option<Run> {
+        let shared = batch.dues_of(recipient).filter(|due| is_shared(due, recipient, batch));
+        self.shared_lanes.clear();
+        self.shared_lanes.extend(shared.map(|due| due.lane));
+        self.departures.reserve(batch.items.len());
+        batch.run_of(&self.shared_lanes, &mut self.departures)
     }
-    gaps.extend(batch.links.back_to(recipient.own, first_item));
-    while let Some(gap) = gaps.pop() {
-        if let Ok(index) = stops.binary_search_by_key(&gap, |stop| stop.item) {
-            batch.runs.for_each_stretch(&stops[..index], |stretch| joiner.push(stretch));
-            stops = &stops[index + 1..];
+
+    #[inline]
+    fn note_departures(&mut self, recipient: Recipient, has_run: bool, batch: &Batch) {
+        let mut depart = |chain, first_item| {
+            batch.links.back_to(chain, first_item).for_each(|item| self.departures.insert(item));
+        };
+        for due in
+            batch.dues_of(recipient).filter(|due| !(has_run && is_shared(due, recipient, batch)))
+        {
+            depart(due.items, due.first_item.max(recipient.cursor));
         }
+        depart(recipient.replies, 0);
+        depart(recipient.own, 0);
+        self.gaps.extend(batch.links.back_to(recipient.own, 0));
     }
-    batch.runs.for_each_stretch(stops, |stretch| joiner.push(stretch));
 }
 
-/// Any other case: the socket's lanes and replies are merged item by item.
-fn merge_lanes(recipient: Recipient, batch: &Batch, merged: &mut ItemSet, joiner: &mut Joiner<'_>) {
-    merged.reserve(batch.items.len());
-    let mut next = recipient.first_due;
-    while let Some(due) = batch.dues.get(next as usize) {
-        let first_item = due.first_item.max(recipient.cursor);
-        batch.links.back_to(due.items, first_item).for_each(|item| merged.insert(item));
-        next = due.next;
-    }
-    batch.links.back_to(recipient.own, 0).for_each(|item| merged.remove(item));
-    batch.links.back_to(recipient.replies, 0).for_each(|item| merged.insert(item));
-    merged.drain(|item| joiner.push(batch.items[item as usize]));
+#[inline]
+fn is_shared(due: &Due, recipient: Recipient, batch: &Batch) -> bool {
+    let lane = &batch.lanes[due.lane as usize];
+    lane.is_shared && due.items == lane.items && due.first_item <= recipient.cursor
 }
 
 impl Joiner<'_> {

@@ -1,6 +1,7 @@
-//! A lane laid out once as a few long segments, for all the sockets that are due only that lane.
+//! A lane, or several merged, laid out once as a few long segments for all who are due it.
 
 use super::batch::{GATHER_TAPE, Item};
+use super::item_set::ItemSet;
 use super::plan::MOST_PIECE_BYTES;
 use super::{COPY_BELOW_BYTES, FREE_SLICES};
 use crate::buffer::{Arena, reserved_bytes};
@@ -19,6 +20,8 @@ pub(super) struct Stop {
 pub(super) struct Run {
     start: u32,
     end: u32,
+    /// The memory that laying it out took.
+    pub cost_bytes: u32,
 }
 
 #[derive(Default)]
@@ -29,29 +32,25 @@ pub(super) struct Runs {
 }
 
 impl Runs {
-    /// Lays out a lane, given its items from the newest back.
+    /// Lays out the items of a set, which it empties.
     ///
     /// Where one topic has the traffic, they are adjacent already and nothing is copied. Where
     /// topics interleave, the small ones are gathered here, once, instead of for each socket.
-    pub fn add(
-        &mut self,
-        lane: impl Iterator<Item = u32>,
-        items: &[Item],
-        arena: &mut Arena,
-    ) -> Run {
+    pub fn add(&mut self, set: &mut ItemSet, items: &[Item], arena: &mut Arena) -> Run {
         let start = self.stops.len();
-        self.stops.extend(lane.map(|item| Stop { item, segment: 0, start: 0, end: 0 }));
+        set.drain(|item| self.stops.push(Stop { item, segment: 0, start: 0, end: 0 }));
         let stops = &mut self.stops[start..];
-        stops.reverse();
         let span = |stop: &Stop| items[stop.item as usize].span;
         let mut breaks = stops.array_windows().filter(|[a, b]| !span(a).is_followed_by(span(b)));
         let is_scattered = breaks.nth(FREE_SLICES.max(stops.len() / 16)).is_some();
 
+        let mut cost_bytes = size_of_val(stops) as u32;
         let first_segment = self.segments.len();
         for stop in stops {
             let mut item = items[stop.item as usize];
             if is_scattered && item.span.len < COPY_BELOW_BYTES {
                 item.span = arena.append_copy(GATHER_TAPE, item.span);
+                cost_bytes += item.span.len;
             }
             match self.segments[first_segment..].last_mut() {
                 Some(last)
@@ -67,7 +66,7 @@ impl Runs {
             stop.segment = self.segments.len() as u32 - 1;
             stop.end = stop.start + item.span.len;
         }
-        Run { start: start as u32, end: self.stops.len() as u32 }
+        Run { start: start as u32, end: self.stops.len() as u32, cost_bytes }
     }
 
     pub fn stops(&self, run: Run) -> &[Stop] {

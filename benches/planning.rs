@@ -1,0 +1,96 @@
+//! All of fan-out but the kernel: routing a bundle, and planning each socket's write.
+
+use std::collections::VecDeque;
+use std::io::IoSlice;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use fanfare::internals::fanout::{Fanout, Limits, Window};
+use fanfare::internals::message::{Bundle, Kind, Message, Sealer};
+use fanfare::internals::protocol::Format;
+use fanfare::internals::topic::Pattern;
+use fanfare::internals::{Pool, Write, Written};
+
+struct Shape {
+    name: &'static str,
+    sockets: u32,
+    topics: u32,
+    topics_each: usize,
+    messages: u64,
+    message_bytes: usize,
+}
+
+const fn shape(
+    name: &'static str,
+    sockets: u32,
+    topics: u32,
+    topics_each: usize,
+    messages: u64,
+    message_bytes: usize,
+) -> Shape {
+    Shape { name, sockets, topics, topics_each, messages, message_bytes }
+}
+
+const SHAPES: [Shape; 5] = [
+    shape("one room", 10_000, 1, 1, 1_000, 16),
+    shape("many rooms", 10_000, 1_000, 1, 20_000, 64),
+    shape("different topics each", 1_000, 200, 20, 20_000, 64),
+    shape("the same topics each", 1_000, 20, 20, 2_000, 64),
+    shape("two sockets", 2, 1, 1, 1_000, 64),
+];
+
+/// Routes a bundle and flushes it to sockets that take everything. Returns the bytes written.
+fn deliver(fanout: &mut Fanout, bundle: &Bundle, now: Instant) -> usize {
+    let take_all = |writes: &mut [Write], slices: &[IoSlice<'_>]| {
+        for write in writes {
+            write.outcome =
+                Written::Bytes(slices[write.slices.clone()].iter().map(|slice| slice.len()).sum());
+        }
+    };
+    let (mut next, mut bytes) = (0, 0);
+    while next < bundle.ops().len() || fanout.flush_deadline(now).is_some() {
+        next = fanout.route(bundle, next, Some(&mut VecDeque::new()), now);
+        bytes += fanout.flush(now, take_all).bytes;
+    }
+    bytes
+}
+
+/// Subscribes the sockets, and makes a bundle of messages from random ones of them.
+fn prepare(shape: &Shape, now: Instant) -> (Fanout, Arc<Bundle>) {
+    let pool = Pool::new(usize::MAX);
+    let limits = Limits { batch_bytes: 8 << 20, backlog_bytes: usize::MAX };
+    let mut fanout = Fanout::new(limits, Window::new(Duration::ZERO), &pool);
+    let (mut sealer, mut random) = (Sealer::new(0, &pool, 0), fastrand::Rng::with_seed(1));
+    for socket in 0..shape.sockets {
+        fanout.add_socket(socket);
+        fanout.set_delivery(socket, Format::Room, false, &mut sealer.open);
+        for topic in random.choose_multiple(0..shape.topics, shape.topics_each) {
+            let pattern = Pattern::parse(format!("topic.{topic}").as_bytes()).unwrap();
+            fanout.subscriptions.subscribe(socket, pattern, usize::MAX, &mut sealer.open).unwrap();
+        }
+    }
+    deliver(&mut fanout, &sealer.seal().unwrap(), now);
+    let payload = vec![b'x'; shape.message_bytes];
+    for _ in 0..shape.messages {
+        let topic = format!("topic.{}", random.u32(..shape.topics));
+        let message = Message::new(topic.as_bytes(), Kind::Text, &payload);
+        sealer.open.publish(random.u32(..shape.sockets), message, false);
+    }
+    (fanout, sealer.seal().unwrap())
+}
+
+fn planning(criterion: &mut Criterion) {
+    let (mut group, now) = (criterion.benchmark_group("planning"), Instant::now());
+    for shape in &SHAPES {
+        let (mut fanout, bundle) = prepare(shape, now);
+        let deliveries = deliver(&mut fanout, &bundle, now) / (2 + shape.message_bytes);
+        group.throughput(Throughput::Elements(deliveries as u64));
+        group.bench_function(shape.name, |bencher| {
+            bencher.iter(|| deliver(&mut fanout, &bundle, now))
+        });
+    }
+}
+
+criterion_group!(benches, planning);
+criterion_main!(benches);
