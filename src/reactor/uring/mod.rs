@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 
 use socket2::Socket;
 
+use super::shared_pages::SharedPages;
 use super::stream::{self, Stream};
 use super::{Backend, Event, ReadBuffer, SendProgress, Token, Wait};
 use crate::buffer::Write;
@@ -236,19 +237,29 @@ impl Backend for UringBackend {
     }
 
     fn send(&mut self, writes: &mut [Write], slices: &[IoSlice<'_>]) {
-        if let [only] = writes {
-            // There is nothing to share a system call with, and the plain one does less.
-            only.outcome =
-                self.slots[only.socket as usize].stream_mut().send(&slices[only.slices.clone()]);
-        } else {
-            let socket =
-                |write: &Write| self.slots[write.socket as usize].stream().socket.as_raw_fd();
-            let sends = writes.iter().map(|write| (socket(write), &slices[write.slices.clone()]));
-            self.ring.send_all(sends, &mut self.completions);
-            self.dispatch(writes);
+        // The ring would send from a file on a thread of its own, and has nothing to save on one write.
+        let (pages, is_alone) = (SharedPages::of(writes, slices), writes.len() == 1);
+        let output = |write: &Write| &slices[write.slices.clone()];
+        let is_direct = |write: &Write| {
+            is_alone || pages.as_ref().is_some_and(|pages| pages.holds(output(write)))
+        };
+        for write in writes.iter_mut().filter(|write| is_direct(write)) {
+            write.outcome =
+                self.slots[write.socket as usize].stream_mut().send(output(write), pages.as_ref());
         }
+        let sends = writes.iter().enumerate().filter(|(_, write)| !is_direct(write)).map(
+            |(position, write)| {
+                (
+                    position,
+                    self.slots[write.socket as usize].stream().socket.as_raw_fd(),
+                    output(write),
+                )
+            },
+        );
+        self.ring.send_all(sends, writes.len(), &mut self.completions);
+        self.dispatch(writes);
         for write in writes {
-            if stream::is_short(write.outcome, &slices[write.slices.clone()]) {
+            if stream::is_short(write.outcome, output(write)) {
                 let tag = self.tag(Operation::AwaitRoom, write.socket);
                 self.ring.await_room(&self.slots[write.socket as usize].stream().socket, tag);
             }
