@@ -4,11 +4,13 @@ use super::{Version, Writer};
 use crate::protocol::{Violation, without_byte_order_mark};
 
 const UNBALANCED: Violation = Violation::Framing("unbalanced quotes in request");
+/// All of these may come between words, though only the first three end one.
+const SPACE: &[u8] = b" \t\r\x0B\x0C";
 
 /// Replaces `out` with the line's words as bulk strings, and returns their number.
 pub(super) fn rewrite(line: &[u8], out: &mut Vec<u8>) -> Result<usize, Violation> {
     let mut writer = Writer::new(Version::Two, out);
-    let mut rest = without_byte_order_mark(line).trim_ascii();
+    let mut rest = skip_space(without_byte_order_mark(line));
     let (mut word, mut count) = (Vec::new(), 0);
     while !rest.is_empty() {
         let plain_len = rest.iter().take_while(|byte| !b" \t\r\"'".contains(byte)).count();
@@ -18,14 +20,18 @@ pub(super) fn rewrite(line: &[u8], out: &mut Vec<u8>) -> Result<usize, Violation
             [quote @ (b'"' | b'\''), quoted @ ..] => unquote(*quote, quoted, &mut word)?,
             after => after,
         };
-        if rest.first().is_some_and(|byte| !byte.is_ascii_whitespace()) {
+        if rest.first().is_some_and(|byte| !SPACE.contains(byte)) {
             return Err(UNBALANCED);
         }
-        rest = rest.trim_ascii_start();
+        rest = skip_space(rest);
         writer.bulk(&word);
         count += 1;
     }
     Ok(count)
+}
+
+fn skip_space(text: &[u8]) -> &[u8] {
+    &text[text.iter().take_while(|byte| SPACE.contains(byte)).count()..]
 }
 
 /// Appends what stands before the closing quote, and returns what follows it.

@@ -36,7 +36,9 @@ impl Reader {
         let bad_count = Violation::Framing("invalid multibulk length");
         // Redis takes a negative count for no command at all.
         if input.get(1) == Some(&b'-') {
-            let line = read_length(&input[1..]).ok_or(bad_count)?;
+            let line = read_length(&input[1..])
+                .filter(|_| input.get(2) != Some(&b'0'))
+                .ok_or(bad_count)?;
             return Ok(line.map(|(_, len)| {
                 *input = &input[1 + len..];
                 Arguments::default()
@@ -113,7 +115,9 @@ fn read_length(input: &[u8]) -> Option<Option<(usize, usize)>> {
     let mut number = 0u64;
     for (at, &byte) in input.iter().enumerate().skip(1) {
         match (byte, input.get(at + 1)) {
-            (b'0'..=b'9', _) if at <= MOST_DIGITS => number = number * 10 + u64::from(byte - b'0'),
+            (b'0'..=b'9', _) if at <= MOST_DIGITS && (at == 1 || number > 0) => {
+                number = number * 10 + u64::from(byte - b'0')
+            }
             (b'\r', Some(b'\n')) if at > 1 => return Some(Some((number.try_into().ok()?, at + 2))),
             (b'\r', None) => {}
             _ => return None,
@@ -207,6 +211,7 @@ mod tests {
         for (input, violation) in [
             ("*x", "invalid multibulk length"),
             ("*2000000\r\n", "invalid multibulk length"),
+            ("*01", "invalid multibulk length"),
             ("*1\n", "invalid multibulk length"),
             ("*1\r\n:1", "expected '$'"),
             ("*1\r\n$-1", "invalid bulk length"),

@@ -126,6 +126,7 @@ fn isolated(program: &str) -> Command {
         ("FANFARE_CORES", "2"),
         ("FANFARE_NO_PIN", "true"),
     ]);
+    command.env("FANFARE_BACKEND", if cfg!(feature = "io-uring") { "io-uring" } else { "mio" });
     command
 }
 

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::thread;
 
 use fanfare::internals::Stats;
-use fanfare::{Config, Server};
+use fanfare::{Backend, Config, Server};
 
 use super::{Client, EventStream, KIB, NEVER, Redis, Response, Wire, http, numbered, wait_until};
 
@@ -66,6 +66,8 @@ pub fn config() -> Config {
     config.redis_listen = Some(config.listen);
     config.cores = Some(2);
     config.no_pin = true;
+    // Not `Auto`, which would test mio twice where io_uring is forbidden.
+    config.backend = if cfg!(feature = "io-uring") { Backend::IoUring } else { Backend::Mio };
     config
 }
 

@@ -78,12 +78,12 @@ impl<'a, 'i> Call<'a, 'i> {
 
     #[inline]
     pub fn handle(&mut self, arguments: Arguments<'_>) -> Result<(), CloseReason> {
-        if arguments.len() == 0 {
-            return Ok(());
-        }
         self.is_muted = self.session.replies != Replies::On;
         if self.session.replies == Replies::SkipNext {
             self.session.replies = Replies::On;
+        }
+        if arguments.len() == 0 {
+            return Ok(());
         }
         let mut rest = arguments.clone();
         let command = commands::find(&mut rest).and_then(|command| self.check_context(command));
@@ -143,8 +143,9 @@ impl<'a, 'i> Call<'a, 'i> {
     #[inline]
     fn check_context(&self, command: &'static Command) -> Result<&'static Command, String> {
         if self.is_only_subscriber() && !command.is_for_subscribers() {
+            let code = if command.name == "exec" { "EXECABORT" } else { "ERR" };
             return Err(format!(
-                "ERR Can't execute '{}': a RESP2 subscriber may only subscribe, unsubscribe, PING, \
+                "{code} Can't execute '{}': a RESP2 subscriber may only subscribe, unsubscribe, PING, \
                  QUIT and RESET",
                 command.name
             ));

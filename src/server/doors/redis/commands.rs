@@ -23,7 +23,7 @@ const fn command(name: &'static str, arity: i8, run: Run) -> Command {
 }
 
 /// It is searched from the top, so the command that matters for speed is first.
-pub static COMMANDS: [Command; 31] = [
+pub static COMMANDS: [Command; 35] = [
     command("publish", 3, |call, arguments| pubsub::publish(call, arguments, Topics)),
     command("spublish", 3, |call, arguments| pubsub::publish(call, arguments, Shards)),
     command("subscribe", -2, |call, arguments| pubsub::subscribe(call, arguments, Literal)),
@@ -56,7 +56,11 @@ pub static COMMANDS: [Command; 31] = [
     command("client|id", 2, connection::id),
     command("client|reply", 3, connection::set_replies),
     command("info", -1, info::info),
-    command("command", -1, info::command),
+    command("command", -1, info::describe_commands),
+    command("command|info", -2, info::describe_commands),
+    command("command|count", 2, info::count_commands),
+    command("command|list", 2, info::list_commands),
+    command("command|docs", -2, info::document_commands),
 ];
 
 /// Takes a command's name or names from `arguments`, and checks the number of the rest.
@@ -66,8 +70,9 @@ pub fn find(arguments: &mut Arguments<'_>) -> Result<&'static Command, String> {
     let name = arguments.next().expect("a command is not empty");
     let is_plain = |command: &&Command| is_word(name, command.name) && !name.contains(&b'|');
     let command = match COMMANDS.iter().find(is_plain) {
-        Some(command) => command,
-        None => find_subcommand(name, arguments.next())?,
+        // The one command that is also a family.
+        Some(command) if command.name != "command" || words == 1 => command,
+        _ => find_subcommand(name, arguments.next())?,
     };
     let least = usize::from(command.arity.unsigned_abs());
     if words < least || (words > least && command.arity > 0) {

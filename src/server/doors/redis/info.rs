@@ -2,7 +2,6 @@
 
 use super::call::{Call, Outcome};
 use super::commands::{self, COMMANDS, is_word};
-use crate::protocol::excerpt;
 use crate::protocol::resp::{Arguments, Writer};
 
 /// The version whose behaviour we follow, by which clients choose features.
@@ -33,33 +32,40 @@ pub fn info(call: &mut Call<'_, '_>, wanted: Arguments<'_>) -> Outcome {
     Ok(())
 }
 
-pub fn command(call: &mut Call<'_, '_>, mut arguments: Arguments<'_>) -> Outcome {
+fn command_names() -> Vec<&'static str> {
     let mut names: Vec<&str> = COMMANDS.iter().map(|command| command.parent()).collect();
     names.dedup();
-    let reply = &mut call.reply;
-    let subcommand = arguments.next().unwrap_or(b"info").to_ascii_lowercase();
-    match (&*subcommand, arguments.len()) {
-        (b"count", 0) => reply.integer(names.len()),
-        (b"list", 0) => {
-            names.iter().fold(reply.array(names.len()), |reply, name| reply.bulk(name.as_bytes()))
-        }
-        (b"docs", _) => reply.map(0),
-        (b"info", 0) => {
-            names.iter().fold(reply.array(names.len()), |reply, name| describe(reply, name))
-        }
-        (b"info", len) => arguments.fold(reply.array(len), |reply, wanted| {
-            match names.iter().find(|name| is_word(wanted, name)) {
-                Some(name) => describe(reply, name),
-                None => reply.optional_bulk(None),
-            }
-        }),
-        _ => {
-            return Err(format!(
-                "ERR unknown subcommand {} or wrong number of arguments",
-                excerpt(&subcommand)
-            ));
-        }
+    names
+}
+
+pub fn count_commands(call: &mut Call<'_, '_>, _: Arguments<'_>) -> Outcome {
+    call.reply.integer(command_names().len());
+    Ok(())
+}
+
+pub fn list_commands(call: &mut Call<'_, '_>, _: Arguments<'_>) -> Outcome {
+    let names = command_names();
+    names.iter().fold(call.reply.array(names.len()), |reply, name| reply.bulk(name.as_bytes()));
+    Ok(())
+}
+
+/// `redis-cli` asks for these to offer hints, and does without.
+pub fn document_commands(call: &mut Call<'_, '_>, _: Arguments<'_>) -> Outcome {
+    call.reply.map(0);
+    Ok(())
+}
+
+pub fn describe_commands(call: &mut Call<'_, '_>, wanted: Arguments<'_>) -> Outcome {
+    let names = command_names();
+    let find = |wanted| names.iter().find(|name| is_word(wanted, name));
+    let found: Vec<_> = match wanted.len() {
+        0 => names.iter().map(Some).collect(),
+        _ => wanted.map(find).collect(),
     };
+    found.iter().fold(call.reply.array(found.len()), |reply, name| match name {
+        Some(name) => describe(reply, name),
+        None => reply.optional_bulk(None),
+    });
     Ok(())
 }
 

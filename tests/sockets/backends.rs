@@ -1,0 +1,97 @@
+//! What is particular to a backend. Every other test here runs on io_uring when that is built in.
+
+use std::net::TcpListener;
+use std::thread;
+
+use fanfare::{Backend, Error, Server};
+
+use crate::support::*;
+
+/// Runs `act` where io_uring cannot be had: in a build without it, or as Docker's default profile
+/// forbids it. The filter binds only this thread and those that it starts.
+fn without_io_uring(act: impl FnOnce() + Send + 'static) {
+    let confined = thread::spawn(|| {
+        #[cfg(all(feature = "io-uring", target_os = "linux"))]
+        {
+            use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+            let rules = [(libc::SYS_io_uring_setup, Vec::new())].into();
+            let refuse = SeccompAction::Errno(libc::EPERM as u32);
+            let arch = std::env::consts::ARCH.try_into().unwrap();
+            let filter = SeccompFilter::new(rules, SeccompAction::Allow, refuse, arch).unwrap();
+            seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
+        }
+        act();
+    });
+    confined.join().unwrap();
+}
+
+#[test]
+fn auto_falls_back_to_mio() {
+    without_io_uring(|| {
+        TestServer::with(|config| config.backend = Backend::Auto).connect("/ws").subscribe("a");
+    });
+}
+
+#[test]
+fn asking_for_io_uring_where_there_is_none_says_why() {
+    without_io_uring(|| {
+        let mut config = config();
+        config.backend = Backend::IoUring;
+        let error = Server::start(config).unwrap_err();
+        let cause = if cfg!(feature = "io-uring") { "seccomp" } else { "--features io-uring" };
+        assert!(matches!(error, Error::Backend(_)) && error.to_string().contains(cause), "{error}");
+    });
+}
+
+#[test]
+fn a_connection_that_is_closed_while_a_receive_is_pending_ends() {
+    let server = TestServer::start();
+    let address = server.address();
+    let mut silent = server.connect("/ws");
+    // It never answers the close frame, so the server has to close a socket that it is reading.
+    drop(server);
+    silent.expect_close(1012);
+    TcpListener::bind(address).expect("a pending accept does not keep the port");
+}
+
+#[test]
+fn a_reused_descriptor_and_token_inherit_nothing() {
+    let server = TestServer::with_one_core();
+    for round in 0..200 {
+        let mut leaving = server.connect("/room/old?echo=1");
+        leaving.send_all((0..20).map(|number| numbered(number, 2 * KIB)));
+        leaving.wire.reset();
+        let mut fresh = server.connect("/room/new?echo=1");
+        fresh.send(numbered(round, 20));
+        fresh.expect(numbered(round, 20));
+        fresh.expect_nothing_more();
+    }
+}
+
+#[test]
+fn more_input_at_once_than_there_are_buffers_is_all_read() {
+    const MESSAGES: usize = 40;
+    let server = TestServer::with_one_core();
+    let mut clients: Vec<_> =
+        (0..300).map(|room| server.connect(&format!("/room/{room}?echo=1"))).collect();
+    let input = frame::texts((0..MESSAGES).map(|number| numbered(number, 2 * KIB)));
+    clients.iter_mut().for_each(|client| client.wire.write(&input));
+    clients.iter_mut().for_each(|client| client.expect_numbered(0..MESSAGES, 2 * KIB));
+}
+
+/// Large output that sockets have in common is sent from pages that they all refer to.
+#[test]
+fn shared_output_stays_intact_in_the_kernel_while_more_is_sent() {
+    const LEN: usize = 100 * KIB;
+    let server = TestServer::with_one_core();
+    let mut readers: Vec<_> = (0..12).map(|_| server.connect("/room/a")).collect();
+    let (mut publisher, mut witness) = (server.connect("/room/a"), server.connect("/room/a"));
+    for number in 0..80 {
+        publisher.send(numbered(number, LEN));
+        witness.expect(numbered(number, LEN));
+        if number % 20 == 5 {
+            readers.pop().unwrap().wire.reset();
+        }
+    }
+    readers.iter_mut().for_each(|reader| reader.expect_numbered(0..80, LEN));
+}
