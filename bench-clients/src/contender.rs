@@ -169,8 +169,7 @@ impl Contender {
     }
 
     pub fn start(&self, workload: &Workload, cpus: Cpus) -> Result<ServerProcess> {
-        let mut command =
-            launch::command(&self.program, &[cpus.server, cpus.client][..self.cores])?;
+        let mut command = launch::command(&self.program, &[cpus.server, cpus.client][..self.cores]);
         let mut announcement = Announcement { marker: "listening", address: None };
         match self.kind {
             ServerKind::Floor => {

@@ -24,12 +24,13 @@ pub struct Options {
 }
 
 /// A command that runs `program` on some CPUs, and that dies with the calling thread.
-pub fn command(program: &Path, cpus: &[usize]) -> Result<Command> {
-    let mut command = Command::new(std::env::current_exe()?);
+pub fn command(program: &Path, cpus: &[usize]) -> Command {
+    // Unlike its path, this still names the running program after a rebuild.
+    let mut command = Command::new("/proc/self/exe");
     command.args(["launch", &process::id().to_string()]);
     command.args(cpus.iter().map(|cpu| format!("--cpu={cpu}")));
     command.arg("--").arg(program);
-    Ok(command)
+    command
 }
 
 pub fn become_server(options: &Options) -> Result<()> {

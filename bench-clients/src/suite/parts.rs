@@ -1,4 +1,4 @@
-//! What the full suite runs. Its rounds and limits are budgeted to take about ten minutes.
+//! What the full suite runs. Its rounds and limits are budgeted to take under twelve minutes.
 
 use std::fmt;
 use std::time::Duration;
@@ -14,7 +14,7 @@ const RIVALS: [ServerKind; 4] = [Redis, Nats, Uws, Socketio];
 const SOCKET_IO_BURST_LIMIT: Duration = Duration::from_secs(200);
 const SWEEP_LIMIT: Duration = Duration::from_secs(5);
 const SMALL_BURST: Workload = Workload { subscribers: 1_000, rounds: 3, ..BURST };
-/// The most that uWebSockets still sends in one write, so the sweep does not rest on its cliff.
+/// uWebSockets takes several writes for a larger burst, and the sweep should not rest on that.
 const SUBSCRIBER_SWEEP_MESSAGES: usize = 32;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
