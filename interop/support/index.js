@@ -24,6 +24,9 @@ const ENVIRONMENT = Object.fromEntries(
   Object.entries(process.env).filter(([name]) => !/^(FANFARE_|REDISCLI_|RUST_LOG$)/.test(name)),
 );
 
+/** Named, so that a build with io_uring fails where that is forbidden instead of falling back. */
+const BACKEND = process.env.FEATURES?.includes("io-uring") ? "io-uring" : "mio";
+
 /** A running program, which is killed if it outlives its test. */
 export class Program {
   stdout = "";
@@ -106,6 +109,7 @@ export async function startServer(t, flags = []) {
   // Two cores on any machine, so that messages cross between them. Unpinned, because test files
   // run side by side.
   const args = ["serve", "--listen", "127.0.0.1:0", "--cores", "2", "--no-pin", ...flags];
+  args.push("--backend", BACKEND);
   const program = new Program(t, FANFARE, args);
   const [, address] = await program.printed("stderr", /listening address=(127\.0\.0\.1:\d+)\s/);
   return { program, address, url: `ws://${address}` };

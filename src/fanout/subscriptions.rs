@@ -149,7 +149,7 @@ impl Subscriptions {
 
     pub fn unsubscribe_all(&mut self, socket: u32, bundle: &mut Bundle) {
         let mut record = self.subscribers[socket as usize].first_record;
-        while record != NONE {
+        while self.count(socket) > 0 {
             self.set_wanted(record, false, bundle);
             record = self.records[record as usize].next;
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{Bundle, Op};
-use crate::topic::{Namespace, Pattern, Syntax, TopicTree};
+use crate::topic::{Namespace, Pattern, Syntax, TopicTree, glob};
 
 /// About 20 µs of matching under the node's lock. A bundle that needs more goes to every core,
 /// which is always correct. Only counted publishes are matched beyond that.
@@ -36,8 +36,26 @@ pub enum Answer {
 
 #[derive(Debug)]
 pub struct Listing {
-    pub topics: Vec<Arc<[u8]>>,
-    pub glob: Option<Arc<[u8]>>,
+    topics: Vec<Arc<[u8]>>,
+    glob: Option<Arc<[u8]>>,
+}
+
+impl Listing {
+    /// The topics that match, unless the glob is one that costs far more than reading them.
+    pub fn matching(&self) -> Option<Vec<&[u8]>> {
+        const STEPS_PER_BYTE: usize = 16;
+        let (mut matching, mut steps, mut allowed) = (Vec::new(), 0, 1 << 16);
+        for topic in &self.topics {
+            if self.glob.as_ref().is_none_or(|wanted| glob::matches(wanted, topic, &mut steps)) {
+                matching.push(&**topic);
+            }
+            allowed += STEPS_PER_BYTE * (topic.len() + 16);
+            if steps > allowed {
+                return None;
+            }
+        }
+        Some(matching)
+    }
 }
 
 /// One core's subscriptions to one pattern.

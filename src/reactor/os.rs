@@ -104,12 +104,14 @@ mod linux {
         usize::try_from(sent).map_err(|_| io::Error::last_os_error())
     }
 
-    /// [`send_file`] has no flag against SIGPIPE, so a thread that calls it blocks that signal.
-    pub fn block_broken_pipe_signal() {
+    /// Turns the signals that files can raise on this thread into plain errors: [`send_file`] has no
+    /// flag against SIGPIPE, and a [`memory_file`] is subject to the limit on file size.
+    pub fn block_file_signals() {
         // SAFETY: all zeros is a signal set, and every pointer is to it or may be null.
         unsafe {
             let mut set: libc::sigset_t = std::mem::zeroed();
             libc::sigaddset(&mut set, libc::SIGPIPE);
+            libc::sigaddset(&mut set, libc::SIGXFSZ);
             libc::pthread_sigmask(libc::SIG_BLOCK, &set, std::ptr::null_mut());
         }
     }
@@ -179,7 +181,7 @@ mod elsewhere {
         Err(io::ErrorKind::Unsupported.into())
     }
 
-    pub fn block_broken_pipe_signal() {}
+    pub fn block_file_signals() {}
 
     pub fn unsent_bytes(_socket: &impl AsRawFd) -> u64 {
         0

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use super::Core;
 use super::close_reason::CloseReason;
-use super::doors::{Door, Intake};
+use super::doors::{Door, Entrance, Intake};
 use super::liveness::{Liveness, Verdict, Watch};
 use super::node::Arrival;
 use crate::fanout::Notice;
@@ -22,6 +22,7 @@ use crate::reactor::{Io, Token};
 
 /// How long a closing connection may go without taking any of its last output.
 const LINGER: Duration = Duration::from_secs(10);
+const RESUME_GRACE: Duration = Duration::from_secs(1);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub enum Connection {
@@ -68,6 +69,9 @@ impl Core {
         io.timers.set(token, io.now() + self.node.config.handshake_timeout);
         if self.node.is_stopping() {
             self.close(io, token, CloseReason::Shutdown);
+        } else if !is_admitted && entrance == Entrance::Redis {
+            // It may never say anything, and has no handshake to time out, so its door is asked now.
+            self.receive(io, token, &mut []);
         }
     }
 
@@ -98,6 +102,11 @@ impl Core {
         {
             open.liveness.forgive(io.now());
             io.backend.set_receiving(token, !is_paused);
+            if !is_paused {
+                // Its door's deadline may have passed meanwhile, and is renewed by the next read.
+                io.timers
+                    .set(token, io.now() + self.node.config.handshake_timeout.min(RESUME_GRACE));
+            }
         }
     }
 

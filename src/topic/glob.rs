@@ -43,13 +43,16 @@ fn read_class(text: &[u8], byte: u8) -> (usize, bool) {
 
 /// Takes time in proportion to the product of the lengths at worst: only the last `*` is ever
 /// retried, since it can absorb whatever an earlier one could.
-pub fn matches(mut glob: &[u8], mut text: &[u8]) -> bool {
+///
+/// It adds the bytes that it looked at to `steps`, for callers that have a budget.
+pub fn matches(mut glob: &[u8], mut text: &[u8], steps: &mut usize) -> bool {
     // Redis's rule, by which even `*` does not match the empty channel.
     if text.is_empty() {
         return glob.is_empty();
     }
     let mut retry = None;
     while let Some((&byte, rest)) = text.split_first() {
+        *steps += 1;
         let is_match = match next_token(&mut glob) {
             Some(Token::AnyBytes) if glob.is_empty() => return true,
             Some(Token::AnyBytes) => {
@@ -58,7 +61,10 @@ pub fn matches(mut glob: &[u8], mut text: &[u8]) -> bool {
             }
             Some(Token::AnyByte) => true,
             Some(Token::Byte(wanted)) => wanted == byte,
-            Some(Token::Class(class)) => read_class(class, byte).1,
+            Some(Token::Class(class)) => {
+                *steps += class.len();
+                read_class(class, byte).1
+            }
             None => false,
         };
         match &mut retry {
@@ -98,13 +104,18 @@ mod tests {
             (r"\*", "a", false),
             (r"a\", r"a\", true),
         ] {
-            assert_eq!(matches(glob.as_bytes(), text.as_bytes()), expected, "{glob} on {text}");
+            assert_eq!(
+                matches(glob.as_bytes(), text.as_bytes(), &mut 0),
+                expected,
+                "{glob} on {text}"
+            );
         }
     }
 
-    /// A matcher that retried every star would not finish.
     #[test]
-    fn many_stars_are_no_burden() {
-        assert!(!matches(("a*".repeat(500) + "b").as_bytes(), &[b'a'; 1024]));
+    fn many_stars_cost_no_more_than_the_product_of_the_lengths() {
+        let mut steps = 0;
+        assert!(!matches(("a*".repeat(500) + "b").as_bytes(), &[b'a'; 1024], &mut steps));
+        assert!(steps < 1024 * 1024, "{steps}");
     }
 }

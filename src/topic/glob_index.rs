@@ -95,16 +95,15 @@ impl<T> GlobIndex<T> {
         Some(value)
     }
 
-    /// Returns how many globs it had to try.
+    /// Returns the steps that matching took.
     pub fn for_each_match<'a>(&'a self, topic: &[u8], visit: &mut impl FnMut(&'a T)) -> usize {
-        let mut tried = 0;
+        let mut steps = 0;
         self.for_each_candidate(topic, |entry| {
-            tried += 1;
-            if glob::matches(&entry.glob, topic) {
+            if glob::matches(&entry.glob, topic, &mut steps) {
                 visit(&entry.value);
             }
         });
-        tried
+        steps
     }
 
     fn for_each_candidate<'a>(&'a self, topic: &[u8], mut visit: impl FnMut(&'a Entry<T>)) {
@@ -164,7 +163,7 @@ mod tests {
             let mut found = Vec::new();
             index.for_each_match(topic.as_bytes(), &mut |glob| found.push(glob));
             found.sort();
-            let matches = |glob: &&String| glob::matches(glob.as_bytes(), topic.as_bytes());
+            let matches = |glob: &&String| glob::matches(glob.as_bytes(), topic.as_bytes(), &mut 0);
             assert_eq!(found, present.iter().filter(matches).collect::<Vec<_>>(), "{topic}");
         }
     }
@@ -177,7 +176,8 @@ mod tests {
                 index.get_or_default(&shape.replace('#', &number.to_string()).as_bytes().into());
             }
             let topic = shape.replace('#', "12345").replace('*', "x");
-            let tried = index.for_each_match(topic.as_bytes(), &mut |()| {});
+            let mut tried = 0;
+            index.for_each_candidate(topic.as_bytes(), |_| tried += 1);
             assert!((1..50).contains(&tried), "{shape}: {tried}");
         }
     }

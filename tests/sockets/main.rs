@@ -6,6 +6,7 @@
 mod support;
 
 mod across_doors;
+mod appetites;
 mod backends;
 mod backpressure;
 mod cli;

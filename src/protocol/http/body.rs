@@ -41,6 +41,9 @@ impl BodyReader {
                     "send Content-Length or Transfer-Encoding, not both",
                 ));
             }
+            (Some(_), None) if !request.is_http_1_1 => {
+                return Err(Refusal::bad_request("Transfer-Encoding needs HTTP/1.1"));
+            }
             (Some(coding), None) => {
                 if !coding.eq_ignore_ascii_case(b"chunked") || codings.next().is_some() {
                     return Err(Refusal::new(
@@ -135,9 +138,10 @@ fn take_line<'a>(input: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Refusal> {
         let too_long = Refusal::bad_request("a line between chunks is too long");
         return if input.len() < MOST_LINE_BYTES { Ok(None) } else { Err(too_long) };
     };
-    let line = input[..end].strip_suffix(b"\r");
+    let line = input[..end].strip_suffix(b"\r").filter(|line| !line.contains(&b'\r'));
     *input = &input[end + 1..];
-    line.map(Some).ok_or(Refusal::bad_request("a line between chunks does not end in CRLF"))
+    line.map(Some)
+        .ok_or(Refusal::bad_request("a line between chunks must end in CRLF, and only there"))
 }
 
 /// Only digits are allowed. A number that is too large for us becomes the largest that is not.

@@ -1,7 +1,7 @@
 //! Writes replies and messages.
 
 use crate::message::Answer;
-use crate::topic::{Namespace, glob};
+use crate::topic::Namespace;
 
 /// The length of [`Writer::message_opening`] for a topic, in either version.
 pub const MESSAGE_OPENING_BYTES: usize = b"*3\r\n$7\r\nmessage\r\n".len();
@@ -95,16 +95,11 @@ impl<'a> Writer<'a> {
     pub fn answer(&mut self, answer: Answer) -> &mut Self {
         match answer {
             Answer::Count(count) => self.integer(count),
-            Answer::Refused => {
-                self.error("ERR overloaded: too many channels are being listed at once")
+            Answer::Topics(ref listing) if let Some(topics) = listing.matching() => {
+                topics.iter().fold(self.array(topics.len()), |writer, topic| writer.bulk(topic))
             }
-            Answer::Topics(mut listing) => {
-                if let Some(wanted) = &listing.glob {
-                    listing.topics.retain(|topic| glob::matches(wanted, topic));
-                }
-                let opened = self.array(listing.topics.len());
-                listing.topics.iter().fold(opened, |writer, topic| writer.bulk(topic))
-            }
+            Answer::Topics(_) => self.error("ERR limit: the pattern takes too long to match"),
+            Answer::Refused => self.error("ERR overloaded: too many channels are being listed"),
         }
     }
 

@@ -36,6 +36,9 @@ struct Slot {
     /// It has a receive in the kernel, is waiting for one, or has come to the end of its input.
     is_armed: bool,
     has_received_since_armed: bool,
+    /// From its first short write on, a poll in the kernel watches it for room.
+    is_watched: bool,
+    awaits_room: bool,
 }
 
 struct Listener {
@@ -78,7 +81,7 @@ impl UringBackend {
         }
         // SAFETY: the descriptor is new, so nothing else owns it.
         let waker = Arc::new(EventDescriptor(unsafe { File::from_raw_fd(descriptor) }));
-        ring.watch(descriptor, Tag::new(Operation::Wake, 0));
+        ring.watch(&waker.0, libc::POLLIN, Tag::new(Operation::Wake, 0));
         let (listeners, slots, inputs, events, writable, completions) = Default::default();
         let (accepting, is_woken) = (true, false);
         Ok(Self {
@@ -128,17 +131,36 @@ impl UringBackend {
                 }
                 Operation::Receive => self.note_received(completion),
                 Operation::Accept => self.note_accepted(completion),
-                Operation::AwaitRoom => self.writable.push(completion.tag),
+                Operation::AwaitRoom => self.note_room(completion),
                 Operation::Wake => {
                     self.is_woken = true;
                     if completion.is_last {
-                        self.ring.watch(self.waker.0.as_raw_fd(), completion.tag);
+                        self.ring.watch(&self.waker.0, libc::POLLIN, completion.tag);
                     }
                 }
                 Operation::Cancel => {}
             }
         }
         self.completions = completions;
+    }
+
+    fn await_room(&mut self, token: Token) {
+        let tag = self.tag(Operation::AwaitRoom, token);
+        let slot = &mut self.slots[token as usize];
+        slot.awaits_room = true;
+        if !std::mem::replace(&mut slot.is_watched, true) {
+            self.ring.watch(&slot.stream().socket, libc::POLLOUT, tag);
+        }
+    }
+
+    fn note_room(&mut self, Completion { tag, result, is_last, .. }: Completion) {
+        let Some(slot) = self.slot_of(tag) else { return };
+        slot.is_watched = !is_last;
+        // A peer that has closed only its own half also completes the poll, and makes no room.
+        let is_idle = result.is_ok_and(|events| events == libc::POLLRDHUP as usize);
+        if (is_last || !is_idle) && std::mem::take(&mut slot.awaits_room) {
+            self.writable.push(tag);
+        }
     }
 
     fn note_accepted(&mut self, Completion { tag, result, is_last, .. }: Completion) {
@@ -260,8 +282,7 @@ impl Backend for UringBackend {
         self.dispatch(writes);
         for write in writes {
             if stream::is_short(write.outcome, output(write)) {
-                let tag = self.tag(Operation::AwaitRoom, write.socket);
-                self.ring.await_room(&self.slots[write.socket as usize].stream().socket, tag);
+                self.await_room(write.socket);
             }
         }
     }

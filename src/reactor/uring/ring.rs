@@ -75,12 +75,11 @@ impl Ring {
         Ok(Self { buffers: BufferRing::register(&ring.submitter())?, ring, headers: Vec::new() })
     }
 
-    /// Completes each time that the descriptor is written to.
-    pub fn watch(&mut self, descriptor: RawFd, tag: Tag) {
-        self.push_plain(
-            opcode::PollAdd::new(Fd(descriptor), libc::POLLIN as u32).multi(true).build(),
-            tag,
-        );
+    /// Completes whenever the descriptor gains one of `events`, and with those that it has then. The
+    /// kernel adds errors and hang-ups to them.
+    pub fn watch(&mut self, descriptor: &impl AsRawFd, events: i16, tag: Tag) {
+        let poll = opcode::PollAdd::new(Fd(descriptor.as_raw_fd()), events as u32);
+        self.push_plain(poll.multi(true).build(), tag);
     }
 
     pub fn accept(&mut self, listener: &impl AsRawFd, tag: Tag) {
@@ -94,13 +93,6 @@ impl Ring {
     pub fn receive(&mut self, socket: &impl AsRawFd, tag: Tag) {
         self.push_plain(
             opcode::RecvMulti::new(Fd(socket.as_raw_fd()), buffer_ring::GROUP).build(),
-            tag,
-        );
-    }
-
-    pub fn await_room(&mut self, socket: &impl AsRawFd, tag: Tag) {
-        self.push_plain(
-            opcode::PollAdd::new(Fd(socket.as_raw_fd()), libc::POLLOUT as u32).build(),
             tag,
         );
     }

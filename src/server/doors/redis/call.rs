@@ -24,22 +24,16 @@ pub struct Session {
     pub name: Box<[u8]>,
     pub version: Version,
     pub replies: Replies,
-    /// These are counted apart from its other subscriptions.
-    pub shard_subscriptions: u32,
+    /// How many of its subscriptions are globs, and how many are to shard channels.
+    pub globs: u32,
+    pub shards: u32,
     pub transaction: Option<Box<Transaction>>,
 }
 
 impl Session {
     pub fn new(id: u64) -> Self {
         let (version, replies) = (Version::Two, Replies::On);
-        Self {
-            id,
-            name: Box::default(),
-            version,
-            replies,
-            shard_subscriptions: 0,
-            transaction: None,
-        }
+        Self { id, name: Box::default(), version, replies, globs: 0, shards: 0, transaction: None }
     }
 }
 
@@ -88,7 +82,7 @@ impl<'a, 'i> Call<'a, 'i> {
         let mut rest = arguments.clone();
         let command = commands::find(&mut rest).and_then(|command| self.check_context(command));
         match (command, &mut self.session.transaction) {
-            (Ok(command), Some(_)) if command.is_queued() => self.queue(arguments),
+            (Ok(command), Some(_)) if command.is_queued() => self.queue(command, arguments),
             (Ok(command), _) => self.run(command, rest),
             (Err(error), transaction) => {
                 transaction.iter_mut().for_each(|transaction| transaction.doom());

@@ -56,6 +56,10 @@ pub fn document_commands(call: &mut Call<'_, '_>, _: Arguments<'_>) -> Outcome {
 }
 
 pub fn describe_commands(call: &mut Call<'_, '_>, wanted: Arguments<'_>) -> Outcome {
+    const MOST_NAMES: usize = 1024;
+    if wanted.len() > MOST_NAMES {
+        return Err(format!("ERR limit: ask about {MOST_NAMES} commands at most"));
+    }
     let names = command_names();
     let find = |wanted| names.iter().find(|name| is_word(wanted, name));
     let found: Vec<_> = match wanted.len() {

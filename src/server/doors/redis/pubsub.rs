@@ -1,6 +1,6 @@
 //! Publishing, subscribing, and the counts of `PUBSUB`.
 
-use super::call::{Call, Outcome};
+use super::call::{Call, Outcome, Session};
 use super::commands::required;
 use crate::message::{Kind, Message, Query};
 use crate::protocol::excerpt;
@@ -45,7 +45,17 @@ pub fn subscribe(call: &mut Call<'_, '_>, names: Arguments<'_>, syntax: Syntax) 
 
 pub fn unsubscribe(call: &mut Call<'_, '_>, names: Arguments<'_>, syntax: Syntax) -> Outcome {
     let patterns: Vec<Pattern> = match names.len() {
-        0 => call.intake.patterns().filter(|pattern| pattern.syntax() == syntax).cloned().collect(),
+        0 => {
+            let (globs, shards) = (call.session.globs as usize, call.session.shards as usize);
+            let count = match syntax {
+                Syntax::Glob => globs,
+                Syntax::Shard => shards,
+                _ => call.intake.subscription_count() - globs - shards,
+            };
+            // The count ends the search, which could otherwise pass a million others each time.
+            let wanted = call.intake.patterns().filter(|pattern| pattern.syntax() == syntax);
+            wanted.take(count).cloned().collect()
+        }
         _ => names.map(|name| Pattern::redis(name, syntax)).collect(),
     };
     if patterns.is_empty() {
@@ -68,15 +78,20 @@ fn acknowledge(
     before: usize,
 ) {
     let total = call.intake.subscription_count();
-    let shards = &mut call.session.shard_subscriptions;
-    let (prefix, count) = match syntax {
+    let Session { globs, shards, .. } = call.session;
+    let follow = |count: &mut u32| *count = (*count as usize + total - before) as u32;
+    let prefix = match syntax {
         Syntax::Shard => {
-            *shards = (*shards as usize + total - before) as u32;
-            ("s", *shards as usize)
+            follow(shards);
+            "s"
         }
-        Syntax::Glob => ("p", total - *shards as usize),
-        Syntax::Literal | Syntax::Wildcard => ("", total - *shards as usize),
+        Syntax::Glob => {
+            follow(globs);
+            "p"
+        }
+        Syntax::Literal | Syntax::Wildcard => "",
     };
+    let count = if syntax == Syntax::Shard { *shards as usize } else { total - *shards as usize };
     call.push(|reply| {
         reply.push(3).bulk([prefix, verb].concat().as_bytes()).optional_bulk(name).integer(count);
     });

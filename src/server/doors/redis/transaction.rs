@@ -2,7 +2,7 @@
 //! its commands on any core.
 
 use super::call::{Call, Outcome};
-use super::commands;
+use super::commands::{self, Command};
 use crate::buffer::InputBuffer;
 use crate::protocol::resp::Arguments;
 
@@ -10,6 +10,9 @@ pub struct Transaction {
     /// For each command: its number of words and of bytes, then its bulk strings.
     queued: InputBuffer,
     count: usize,
+    words: usize,
+    /// What is queued, and what running it may add to the bundle.
+    weight_bytes: usize,
     is_doomed: bool,
 }
 
@@ -26,13 +29,19 @@ impl Transaction {
 }
 
 impl Call<'_, '_> {
-    pub fn queue(&mut self, arguments: Arguments<'_>) {
+    pub fn queue(&mut self, command: &Command, arguments: Arguments<'_>) {
         let most_bytes = self.intake.node.request_bytes;
         let transaction = self.session.transaction.as_mut().expect("a transaction is open");
         let bulks = arguments.as_bulks();
-        if transaction.queued.len() + bulks.len() > most_bytes {
+        transaction.words += arguments.len();
+        let most_subscriptions = self.intake.subscription_count() + transaction.words;
+        transaction.weight_bytes +=
+            bulks.len() + output_bytes(command, arguments.len(), most_subscriptions);
+        if transaction.weight_bytes > most_bytes {
             transaction.doom();
-            self.reply.error(&format!("ERR limit: a transaction may have {most_bytes} bytes"));
+            self.reply.error(&format!(
+                "ERR limit: a transaction and its replies may have {most_bytes} bytes"
+            ));
             return;
         }
         if !transaction.is_doomed {
@@ -45,12 +54,30 @@ impl Call<'_, '_> {
     }
 }
 
+/// About the most that a command adds to a bundle beyond its own bytes. All of a transaction's is
+/// made in one turn, so it has to be bounded before any of it runs.
+fn output_bytes(command: &Command, words: usize, subscriptions: usize) -> usize {
+    match command.parent() {
+        "publish" | "spublish" => 32,
+        "command" | "info" => 4096 * words,
+        // A change of version renews every subscription.
+        "hello" => 256 + 128 * subscriptions,
+        _ => 128 * words,
+    }
+}
+
 pub fn multi(call: &mut Call<'_, '_>, _: Arguments<'_>) -> Outcome {
     if call.session.transaction.is_some() {
         return Err("ERR MULTI calls can not be nested".into());
     }
     let queued = InputBuffer::new(&call.intake.node.pool);
-    call.session.transaction = Some(Box::new(Transaction { queued, count: 0, is_doomed: false }));
+    call.session.transaction = Some(Box::new(Transaction {
+        queued,
+        count: 0,
+        words: 0,
+        weight_bytes: 0,
+        is_doomed: false,
+    }));
     call.ok()
 }
 
