@@ -6,6 +6,8 @@ NODE_MODULES := interop/node_modules/.package-lock.json
 PEER_MODULES := bench-clients/peers/node_modules/.package-lock.json
 BENCH := "$(TARGET)/release/bench-clients"
 BENCH_PROGRAMS := --fanfare "$(TARGET)/release/fanfare" --peers "$(TARGET)/bench-peers"
+# FEATURES=io-uring builds and tests with that backend. The interop checks read it too.
+export FEATURES ?=
 WORKLOAD ?= burst
 SERVER ?= fanfare
 CHECKS ?= $(wildcard interop/*.test.js)
@@ -20,10 +22,10 @@ run: build ## Build and start the server; pass flags as ARGS='--cores 2'
 	"$(TARGET)/release/fanfare" serve $(ARGS)
 
 build: need-cargo ## Build the release binary
-	cargo build --release --locked --package fanfare
+	cargo build --release --locked --package fanfare --features '$(FEATURES)'
 
 test: need-cargo ## Run the tests, which need only Rust
-	cargo test --workspace --locked
+	cargo test --workspace --locked --features '$(FEATURES)'
 
 lint: lint-rust lint-js ## Check formatting, lints, documentation and JavaScript types
 
@@ -40,7 +42,7 @@ lint-js: $(NODE_MODULES) $(PEER_MODULES)
 # The debug build, because its assertions and overflow checks are on.
 interop: need-cargo $(NODE_MODULES) ## Install outside programs and check against them; CHECKS=FILE picks one
 	interop/install.sh "$(TARGET)/interop"
-	cargo build --locked --package fanfare
+	cargo build --locked --package fanfare --features '$(FEATURES)'
 	node --test --test-reporter=spec $(CHECKS)
 
 bench: bench-peers bench-build ## Compare with Redis, NATS, uWebSockets and Socket.IO; PARTS=growth picks a part
