@@ -75,6 +75,9 @@ pub struct RunOptions {
     /// Messages published in a run [default: the workload's]
     #[arg(long, value_name = "N")]
     messages: Option<u32>,
+    /// Bytes in a message [default: the workload's]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(16..=1 << 19))]
+    message_bytes: Option<u32>,
     /// Seconds to keep measuring after the last delivery [default: the workload's]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=3600))]
     quiet_seconds: Option<u64>,
@@ -134,6 +137,9 @@ impl RunOptions {
             subscribers: or(self.subscribers, workload.subscribers),
             topics: or(self.topics, workload.topics),
             messages: self.messages.map_or(workload.messages, |count| count as usize),
+            message_bytes: self
+                .message_bytes
+                .map_or(workload.message_bytes, |bytes| bytes as usize),
             quiet: self.quiet_seconds.map_or(workload.quiet, Duration::from_secs),
             ..*workload
         }

@@ -10,6 +10,7 @@ use hashbrown::HashMap;
 use super::backlog::Spill;
 use super::blends::Blends;
 use super::item_set::ItemSet;
+use super::plan::MOST_PIECE_BYTES;
 use super::runs::{Run, Runs};
 use super::subscriptions::Member;
 use super::{COPY_BELOW_BYTES, NONE};
@@ -29,6 +30,20 @@ const ITEM_OVERHEAD_BYTES: usize = 32;
 pub(super) struct Item {
     pub span: Span,
     pub envelope: Envelope,
+}
+
+impl Item {
+    /// Grows to cover `next`, if that follows directly and the two can be handled as one.
+    #[inline]
+    pub fn extend(&mut self, next: Item) -> bool {
+        let fits = self.envelope.takes(next.envelope)
+            && self.span.is_followed_by(next.span)
+            && self.span.len + next.span.len <= MOST_PIECE_BYTES;
+        if fits {
+            self.span.len += next.span.len;
+        }
+        fits
+    }
 }
 
 /// A list of items, newest first. A copy keeps the list as it was when the copy was made.

@@ -5,6 +5,10 @@ use std::time::Instant;
 use super::staging::MOST_SOCKETS;
 use super::{Fanout, NONE, Wire};
 
+/// A flush to so few goes ahead of the replies, so that a lone message is not delayed by its own
+/// confirm, and the confirm by only microseconds.
+const TINY_FLUSH_SOCKETS: usize = 8;
+
 /// What a turn's writing came to.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Effort {
@@ -15,7 +19,7 @@ pub struct Effort {
 impl Fanout {
     /// When [`flush`](Self::flush) next has something to do.
     pub fn flush_deadline(&self, now: Instant) -> Option<Instant> {
-        if self.flush_cursor.is_some() || self.outboxes.has_writable() || !self.urgent.is_empty() {
+        if self.unflushed.is_some() || self.outboxes.has_writable() || !self.urgent.is_empty() {
             return Some(now);
         }
         self.freeze_deadline(now)
@@ -25,13 +29,19 @@ impl Fanout {
     /// one slice of those that a flush is due to. It follows every round of routing.
     pub fn flush(&mut self, now: Instant, mut wire: impl Wire) -> Effort {
         self.staging.send_backlogs(&mut self.outboxes, &mut wire);
-        if self.flush_cursor.is_none() && self.freeze_deadline(now).is_some_and(|due| due <= now) {
+        if self.unflushed.is_none() && self.freeze_deadline(now).is_some_and(|due| due <= now) {
             self.freeze();
+        }
+        let is_tiny = self.frozen.recipients.len() <= TINY_FLUSH_SOCKETS;
+        if is_tiny {
+            self.flush_slice(&mut wire);
         }
         if !self.urgent.is_empty() {
             self.flush_urgent(&mut wire);
         }
-        self.flush_slice(&mut wire);
+        if !is_tiny {
+            self.flush_slice(&mut wire);
+        }
         if self.open.lanes.is_empty() && self.urgent.is_empty() {
             self.open.reset();
         }
@@ -65,7 +75,7 @@ impl Fanout {
         }
         self.frozen.base = batch.position();
         std::mem::swap(&mut self.open, &mut self.frozen);
-        self.flush_cursor = Some(0);
+        self.unflushed = Some(self.frozen.recipients.len());
         self.window.close();
     }
 
@@ -91,17 +101,17 @@ impl Fanout {
     }
 
     fn flush_slice(&mut self, wire: &mut impl Wire) {
-        let Some(cursor) = &mut self.flush_cursor else { return };
-        while let Some(recipient) = self.frozen.recipients.get(*cursor)
-            && !self.staging.is_full()
-        {
-            self.staging.stage(recipient.socket, &mut self.frozen, &mut self.outboxes);
-            *cursor += 1;
+        let Some(remaining) = &mut self.unflushed else { return };
+        // From the end, since those with a reply were noted first.
+        while *remaining > 0 && !self.staging.is_full() {
+            *remaining -= 1;
+            let socket = self.frozen.recipients[*remaining].socket;
+            self.staging.stage(socket, &mut self.frozen, &mut self.outboxes);
         }
         self.staging.send(&mut self.frozen, &mut self.outboxes, wire);
-        if *cursor == self.frozen.recipients.len() {
+        if *remaining == 0 {
             self.frozen.reset();
-            self.flush_cursor = None;
+            self.unflushed = None;
         }
     }
 }

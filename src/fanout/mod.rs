@@ -34,9 +34,9 @@ use staging::Staging;
 /// Stands for "none" in the tables here, which link to each other by 32-bit index.
 const NONE: u32 = u32::MAX;
 
-/// Below this size, copying a piece is cheaper than giving the kernel another iovec for it, which
-/// costs about 35 ns.
-const COPY_BELOW_BYTES: u32 = 256;
+/// Below this size, copying a piece is cheaper than giving the kernel another iovec for it. In the
+/// `feeds` workload copying won at 400 bytes, and lost at 900.
+const COPY_BELOW_BYTES: u32 = 512;
 /// So few iovecs cost nothing measurable beside the write itself, however small they are.
 const FREE_SLICES: usize = 8;
 
@@ -59,13 +59,15 @@ pub struct Fanout {
     open: Batch,
     /// The batch that is being flushed. Between flushes it is empty, and waits to be reused.
     frozen: Batch,
-    /// While a flush runs, the index of the frozen batch's next recipient.
-    flush_cursor: Option<usize>,
+    /// While a flush runs, how many of the frozen batch's recipients it has yet to reach.
+    unflushed: Option<usize>,
     /// Sockets with a reply in the open batch, which do not wait for the window.
     urgent: VecDeque<u32>,
     staging: Staging,
     encoder: Encoder,
     batch_bytes: usize,
+    /// The groups of the message that is being routed.
+    matched: Vec<u32>,
     /// The patterns that routing has tried since the last flush.
     match_steps: usize,
 }
@@ -78,11 +80,12 @@ impl Fanout {
             window,
             open: Batch::new(pool),
             frozen: Batch::new(pool),
-            flush_cursor: None,
+            unflushed: None,
             urgent: VecDeque::new(),
             staging: Staging::new(pool),
             encoder: Encoder::default(),
             batch_bytes: limits.batch_bytes,
+            matched: Vec::new(),
             match_steps: 0,
         }
     }

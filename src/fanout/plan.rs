@@ -40,6 +40,7 @@ pub(super) struct Planner {
     shared_lanes: Vec<u32>,
     /// The items at which it departs from the run of those lanes.
     departures: ItemSet,
+    runs: Vec<Run>,
     gaps: Vec<u32>,
     packs: Vec<Pack>,
 }
@@ -57,13 +58,10 @@ impl Planner {
         pieces: &mut Vec<Piece>,
     ) -> usize {
         let run = self.find_run(recipient, batch);
-        self.note_departures(recipient, run.is_some(), batch);
+        self.note_departures(recipient, batch);
 
         let mut joiner = Joiner { pieces, packs: &mut self.packs, envelope: None, steps: 0 };
-        let mut stops = run.map_or(&[][..], |run| batch.runs.stops(run));
-        if recipient.cursor > 0 {
-            stops = &stops[stops.partition_point(|stop| stop.item < recipient.cursor)..];
-        }
+        let mut stops = run.map_or(&[][..], |run| batch.runs.stops_from(run, recipient.cursor));
         self.departures.drain(|item| {
             if !stops.is_empty() {
                 let (before, after) =
@@ -90,17 +88,33 @@ impl Planner {
         self.shared_lanes.clear();
         self.shared_lanes.extend(shared.map(|due| due.lane));
         self.departures.reserve(batch.items.len());
-        batch.run_of(&self.shared_lanes, &mut self.departures)
+        let run = batch.run_of(&self.shared_lanes, &mut self.departures);
+        if run.is_none() {
+            self.merge_shared_lanes(recipient, batch);
+        }
+        run
+    }
+
+    /// For a socket whose set of lanes is its own. Their runs are quicker to read than their chains.
+    fn merge_shared_lanes(&mut self, recipient: Recipient, batch: &mut Batch) {
+        self.runs.clear();
+        let run_of = |&lane| batch.run_of(&[lane], &mut self.departures);
+        self.runs.extend(self.shared_lanes.iter().filter_map(run_of));
+        for &run in &self.runs {
+            batch
+                .runs
+                .stops_from(run, recipient.cursor)
+                .iter()
+                .for_each(|stop| self.departures.insert(stop.item));
+        }
     }
 
     #[inline]
-    fn note_departures(&mut self, recipient: Recipient, has_run: bool, batch: &Batch) {
+    fn note_departures(&mut self, recipient: Recipient, batch: &Batch) {
         let mut depart = |chain, first_item| {
             batch.links.back_to(chain, first_item).for_each(|item| self.departures.insert(item));
         };
-        for due in
-            batch.dues_of(recipient).filter(|due| !(has_run && is_shared(due, recipient, batch)))
-        {
+        for due in batch.dues_of(recipient).filter(|due| !is_shared(due, recipient, batch)) {
             depart(due.items, due.first_item.max(recipient.cursor));
         }
         depart(recipient.replies, 0);

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
+use smallvec::SmallVec;
+
 use super::{Fanout, NONE};
 use crate::message::{Answer, Bundle, Envelope, Message, Op};
 use crate::protocol::Format;
@@ -25,7 +27,8 @@ impl Fanout {
         mut answers: Option<&mut VecDeque<Answer>>,
         now: Instant,
     ) -> usize {
-        let mut has_added = false;
+        // The topic whose groups are in `self.matched`, which holds until one of them is removed.
+        let (mut has_added, mut matched_topic) = (false, None);
         while let Some(op) = bundle.ops().get(next)
             && !self.is_full()
             && self.match_steps < MOST_MATCH_STEPS
@@ -33,9 +36,16 @@ impl Fanout {
             match (op, &mut answers) {
                 (Op::Publish(publish), answers) => {
                     let sender = answers.is_some().then_some(publish.sender);
-                    has_added |= self.publish(bundle.message(publish), sender);
+                    let message = bundle.message(publish);
+                    if matched_topic.replace(publish.topic_key()) != Some(publish.topic_key()) {
+                        self.find_groups(message);
+                    }
+                    has_added |= self.publish(message, sender);
                 }
-                (_, Some(answers)) => self.apply_local(op, bundle, answers),
+                (_, Some(answers)) => {
+                    matched_topic.take_if(|_| matches!(op, Op::Unsubscribe { .. }));
+                    self.apply_local(op, bundle, answers);
+                }
                 (_, None) => {}
             }
             next += 1;
@@ -67,9 +77,9 @@ impl Fanout {
                 self.make_urgent(socket);
             }
             Op::Ask(_) => {}
-            Op::Answer { socket } => {
-                let answer = answers.pop_front().expect("it was answered when it was ordered");
-                self.open.add_reply(socket, self.encoder.answer(answer), Envelope::None);
+            Op::Answer { socket, count } => {
+                let encoded = self.encoder.answers(answers.drain(..count as usize));
+                self.open.add_reply(socket, encoded, Envelope::None);
                 self.make_urgent(socket);
             }
             Op::End { socket } => {
@@ -85,50 +95,51 @@ impl Fanout {
         }
     }
 
-    /// Adds a message to the lane of each group that it matches, encoding it once for each format.
+    fn find_groups(&mut self, message: Message<'_>) {
+        self.matched.clear();
+        let note = |groups: &SmallVec<_>| self.matched.extend_from_slice(groups);
+        self.match_steps +=
+            self.subscriptions.tree.for_each_match(message.namespace, message.topic, note);
+    }
+
+    /// Adds a message to the lane of each group that it was found to match, encoding it once for each format.
     /// Returns whether anyone is due it.
     #[inline]
     fn publish(&mut self, message: Message<'_>, sender: Option<u32>) -> bool {
         let skipped = sender.filter(|&socket| !self.outboxes[socket].echo);
-        let (batch, groups) = (&mut self.open, &mut self.subscriptions.groups);
-        let mut items = [NONE; Format::COUNT];
-        self.match_steps +=
-            self.subscriptions.tree.for_each_match(message.namespace, message.topic, |matched| {
-                for &id in matched {
-                    let group = &mut groups[id as usize];
-                    match group.members[..] {
-                        [] => continue,
-                        [only] if Some(only.socket) == skipped => continue,
-                        _ => {}
-                    }
-                    let item = &mut items[group.format as usize];
-                    if *item == NONE {
-                        let encoded = self.encoder.message(group.format, message);
-                        *item = batch.add_message(group.format, encoded);
-                    } else {
-                        batch.count_repeat(*item);
-                    }
-                    if group.lane == NONE {
-                        group.lane = batch.add_lane(id, group.members.len());
-                    }
-                    let mut item = *item;
-                    if let Some((opening, replaced)) =
-                        self.encoder.opening(group.format, &group.pattern)
-                    {
-                        let opening = batch.add_message(group.format, opening);
-                        batch.add_to_lane(group.lane, opening);
-                        item = batch.add_continuation(item, replaced);
-                    }
-                    batch.add_to_lane(group.lane, item);
-                }
-            });
+        let (batch, mut items) = (&mut self.open, [NONE; Format::COUNT]);
+        let mut is_due = false;
+        for &id in &self.matched {
+            let group = &mut self.subscriptions.groups[id as usize];
+            match group.members[..] {
+                [] => continue,
+                [only] if Some(only.socket) == skipped => continue,
+                _ => is_due = true,
+            }
+            let mut item = items[group.format as usize];
+            if item == NONE {
+                item = batch.add_message(group.format, self.encoder.message(group.format, message));
+                items[group.format as usize] = item;
+            } else {
+                batch.count_repeat(item);
+            }
+            if group.lane == NONE {
+                group.lane = batch.add_lane(id, group.members.len());
+            }
+            if let Some((opening, replaced)) = self.encoder.opening(group.format, &group.pattern) {
+                let opening = batch.add_message(group.format, opening);
+                batch.add_to_lane(group.lane, opening);
+                item = batch.add_continuation(item, replaced);
+            }
+            batch.add_to_lane(group.lane, item);
+        }
         if let Some(socket) = skipped {
             match items[self.subscriptions.format(socket) as usize] {
                 NONE => {}
                 item => self.open.mark_own(socket, item),
             }
         }
-        items != [NONE; Format::COUNT]
+        is_due
     }
 
     fn make_urgent(&mut self, socket: u32) {

@@ -2,7 +2,6 @@
 
 use super::batch::{GATHER_TAPE, Item};
 use super::item_set::ItemSet;
-use super::plan::MOST_PIECE_BYTES;
 use super::{COPY_BELOW_BYTES, FREE_SLICES};
 use crate::buffer::{Arena, reserved_bytes};
 
@@ -52,25 +51,23 @@ impl Runs {
                 item.span = arena.append_copy(GATHER_TAPE, item.span);
                 cost_bytes += item.span.len;
             }
-            match self.segments[first_segment..].last_mut() {
-                Some(last)
-                    if last.envelope.takes(item.envelope)
-                        && last.span.is_followed_by(item.span)
-                        && last.span.len + item.span.len <= MOST_PIECE_BYTES =>
-                {
-                    stop.start = last.span.len;
-                    last.span.len += item.span.len;
-                }
-                _ => self.segments.push(item),
+            if !self.segments[first_segment..].last_mut().is_some_and(|last| last.extend(item)) {
+                self.segments.push(item);
             }
             stop.segment = self.segments.len() as u32 - 1;
-            stop.end = stop.start + item.span.len;
+            stop.end = self.segments[stop.segment as usize].span.len;
+            stop.start = stop.end - item.span.len;
         }
         Run { start: start as u32, end: self.stops.len() as u32, cost_bytes }
     }
 
-    pub fn stops(&self, run: Run) -> &[Stop] {
-        &self.stops[run.start as usize..run.end as usize]
+    #[inline]
+    pub fn stops_from(&self, run: Run, first_item: u32) -> &[Stop] {
+        let stops = &self.stops[run.start as usize..run.end as usize];
+        match first_item {
+            0 => stops,
+            _ => &stops[stops.partition_point(|stop| stop.item < first_item)..],
+        }
     }
 
     /// Visits the bytes of consecutive stops, a segment at a time.

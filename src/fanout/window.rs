@@ -3,13 +3,15 @@
 //! A flush costs about the same for one message as for a thousand, so waiting pays in proportion to
 //! that cost, and only while messages keep coming.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 /// A flush cheaper than this is never waited for: sleeping and waking would cost about as much.
 const CHEAP_FLUSH: Duration = Duration::from_micros(100);
-/// A batch is held for this many times the cost of its flush, so steady traffic spends about a
-/// third of a core on writes.
-const HOLD_PER_COST: u32 = 3;
+/// A batch is held for this many times the cost of its flush, so steady traffic spends about two
+/// fifths of a core on writes. The `ticker` workload leaves little room: at 2.1 it takes half of a
+/// core, and at 3 its p99 is over twice that of a server that never waits.
+const HOLD_PER_COST: f32 = 2.5;
 /// Publishing has paused once nothing has come for this many of the usual intervals...
 const PAUSE_PER_INTERVAL: u32 = 3;
 /// ...and for this fraction of the hold, which is all that a lone message waits.
@@ -28,6 +30,8 @@ pub struct Window {
     /// The moving average of the time between turns that bring messages.
     interval: Duration,
     last_arrival: Option<Instant>,
+    /// The last writes, during which input went unread.
+    last_writes: Option<Range<Instant>>,
     /// When the oldest message of the open batch arrived.
     opened: Option<Instant>,
 }
@@ -35,18 +39,28 @@ pub struct Window {
 impl Window {
     pub fn new(max_delay: Duration) -> Self {
         let write_cost = FIRST_WRITE_COST;
-        Self { max_delay, write_cost, interval: max_delay, last_arrival: None, opened: None }
+        Self {
+            max_delay,
+            write_cost,
+            interval: max_delay,
+            last_arrival: None,
+            last_writes: None,
+            opened: None,
+        }
     }
 
     /// Learns what a write costs.
-    pub fn note_writes(&mut self, writes: usize, took: Duration) {
-        let writes = writes as u32;
+    pub fn note_writes(&mut self, writes: usize, time: Range<Instant>) {
+        let (writes, took) = (writes as u32, time.end - time.start);
+        self.last_writes = Some(time);
         let total = self.write_cost * WRITES_REMEMBERED + took.min(HIGHEST_WRITE_COST * writes);
         self.write_cost = total / (WRITES_REMEMBERED + writes);
     }
 
     pub(super) fn note_arrival(&mut self, now: Instant, sockets_due: usize) {
-        self.opened.get_or_insert(now);
+        // What is found right after writing may have been waiting since that began.
+        let unread = self.last_writes.take().filter(|writes| now < writes.end + CHEAP_FLUSH);
+        self.opened.get_or_insert(unread.map_or(now, |writes| writes.start));
         if let Some(last) = self.last_arrival.replace(now)
             && last != now
         {
@@ -73,7 +87,7 @@ impl Window {
     fn hold(&self, sockets_due: usize) -> Duration {
         match self.write_cost * sockets_due as u32 {
             cost if cost < CHEAP_FLUSH => Duration::ZERO,
-            cost => self.max_delay.min(cost * HOLD_PER_COST),
+            cost => self.max_delay.min(cost.mul_f32(HOLD_PER_COST)),
         }
     }
 }

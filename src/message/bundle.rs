@@ -17,10 +17,18 @@ pub struct Publish {
     /// Whether it is also a query, for the number of subscriptions that it matches.
     pub(super) is_counted: bool,
     kind: Kind,
-    pub(super) namespace: Namespace,
-    pub(super) topic: Stretch,
+    namespace: Namespace,
+    topic: Stretch,
     from: Stretch,
     payload: Stretch,
+}
+
+impl Publish {
+    /// Publishes of one bundle with equal keys have the same topic, which saves matching it again.
+    #[inline]
+    pub fn topic_key(&self) -> (Namespace, Stretch) {
+        (self.namespace, self.topic)
+    }
 }
 
 /// Something that takes effect when it is routed. Sockets and subscriptions are those of the core
@@ -44,10 +52,11 @@ pub enum Op {
     },
     /// Answered when the bundle is ordered, as of this point.
     Ask(Box<Query>),
-    /// Replies with the answer to the next query. The two are separate ops so that the reply can
+    /// Replies with the answers to the next queries. The two are separate ops so that the reply can
     /// precede what it counts.
     Answer {
         socket: u32,
+        count: u32,
     },
     /// The socket's output is complete.
     End {
@@ -66,6 +75,8 @@ pub struct Bundle {
     bytes: Vec<u8>,
     /// The topic and sender's name of the last publish, which the next one usually repeats.
     last_names: [Stretch; 2],
+    /// The index of an [`Op::Answer`] that only publishes have followed.
+    open_answer: Option<usize>,
     pub(super) charge: Charge,
 }
 
@@ -76,25 +87,46 @@ impl Bundle {
             ops: Vec::new(),
             bytes: Vec::new(),
             last_names: Default::default(),
+            open_answer: None,
             charge: pool.charge(Account::Transit),
         }
     }
 
     pub fn push(&mut self, op: Op) {
+        self.open_answer = None;
         self.ops.push(op);
+    }
+
+    /// Replies with the answer to the next query. With `may_join`, it may be sent along with the
+    /// socket's last answer, ahead of what has been published since.
+    #[inline]
+    pub fn answer(&mut self, socket: u32, may_join: bool) {
+        const MOST_JOINED: u32 = 4096;
+        match self.open_answer.map(|index| &mut self.ops[index]) {
+            Some(Op::Answer { socket: last, count })
+                if may_join && *last == socket && *count < MOST_JOINED =>
+            {
+                *count += 1
+            }
+            _ => {
+                self.open_answer = Some(self.ops.len());
+                self.ops.push(Op::Answer { socket, count: 1 });
+            }
+        }
     }
 
     #[inline]
     pub fn publish(&mut self, sender: u32, message: Message<'_>, is_counted: bool) {
         for (index, name) in [message.topic, message.from].into_iter().enumerate() {
-            if self.bytes(self.last_names[index]) != name {
+            let last = self.last_names[index];
+            if last.len as usize != name.len() || (last.len > 0 && self.bytes(last) != name) {
                 self.last_names[index] = self.store(&[name]);
             }
         }
         let [topic, from] = self.last_names;
         let payload = self.store(&[message.payload]);
         let Message { kind, namespace, .. } = message;
-        self.push(Op::Publish(Publish {
+        self.ops.push(Op::Publish(Publish {
             sender,
             is_counted,
             kind,
@@ -118,6 +150,7 @@ impl Bundle {
     /// Moves the replies among the ops from index `start` on ahead of the others, so that no message
     /// that those cause can arrive between them.
     pub fn hoist_replies(&mut self, start: usize) {
+        self.open_answer = None;
         self.ops[start..].sort_by_key(|op| !matches!(op, Op::Reply { .. } | Op::Answer { .. }));
     }
 
@@ -154,7 +187,7 @@ impl Bundle {
     pub(super) fn clear(&mut self) {
         self.ops.clear();
         self.bytes.clear();
-        self.last_names = Default::default();
+        (self.last_names, self.open_answer) = Default::default();
     }
 
     #[inline]

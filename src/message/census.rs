@@ -97,7 +97,7 @@ impl Census {
         for op in bundle.ops() {
             match op {
                 Op::Publish(publish) if search.left_out > 0 || publish.is_counted => {
-                    let topic = (publish.namespace, publish.topic);
+                    let topic = publish.topic_key();
                     let matched = match last {
                         Some((last_topic, matched)) if last_topic == topic => matched,
                         _ => self.count_matches(topic.0, bundle.bytes(topic.1), &mut search),

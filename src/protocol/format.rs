@@ -103,8 +103,8 @@ impl Encoder {
 
     /// Only Redis clients ask, and both versions write an answer alike.
     #[inline]
-    pub fn answer(&mut self, answer: Answer) -> &[u8] {
-        resp::Writer::new(Version::Two, &mut self.item).answer(answer);
+    pub fn answers(&mut self, answers: impl Iterator<Item = Answer>) -> &[u8] {
+        answers.fold(&mut resp::Writer::new(Version::Two, &mut self.item), resp::Writer::answer);
         &self.item
     }
 

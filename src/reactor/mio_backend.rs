@@ -14,7 +14,6 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll};
 use socket2::Socket;
 
-use super::shared_pages::SharedPages;
 use super::stream::{self, Stream};
 use super::{Backend, Event, ReadBuffer, SendProgress, Token, Wait, os};
 use crate::buffer::Write;
@@ -254,11 +253,10 @@ impl Backend for MioBackend {
     }
 
     fn send(&mut self, writes: &mut [Write], slices: &[IoSlice<'_>]) {
-        let pages = SharedPages::of(writes, slices);
         for write in writes {
             let (connection, slices) =
                 (self.connection(write.socket), &slices[write.slices.clone()]);
-            write.outcome = connection.stream.send(slices, pages.as_ref());
+            write.outcome = connection.stream.send(slices);
             connection.awaits_room = stream::is_short(write.outcome, slices);
         }
     }

@@ -7,7 +7,6 @@ mod backend;
 mod event_loop;
 mod mio_backend;
 pub mod os;
-mod shared_pages;
 mod stream;
 mod timers;
 #[cfg(all(feature = "io-uring", target_os = "linux"))]

@@ -1,6 +1,5 @@
 //! System calls outside the event loop's backends, behind safe functions.
 
-use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
@@ -54,8 +53,6 @@ pub use linux::*;
 
 #[cfg(target_os = "linux")]
 mod linux {
-    use std::os::fd::FromRawFd;
-
     use super::*;
 
     /// A write to a closed connection is an error, not a signal, in whatever program embeds us.
@@ -86,34 +83,6 @@ mod linux {
             libc::sched_setaffinity(0, size_of_val(&set), &set)
         };
         if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
-    }
-
-    pub fn memory_file() -> io::Result<File> {
-        // SAFETY: the name is a C string.
-        match unsafe { libc::memfd_create(c"fanfare".as_ptr(), libc::MFD_CLOEXEC) } {
-            ..0 => Err(io::Error::last_os_error()),
-            // SAFETY: the descriptor is new, so nothing else owns it.
-            descriptor => Ok(unsafe { File::from_raw_fd(descriptor) }),
-        }
-    }
-
-    /// Sends the first `len` bytes of a file, or as many as the socket takes.
-    pub fn send_file(socket: &Socket, file: &File, len: usize) -> io::Result<usize> {
-        // SAFETY: the offset is a live value.
-        let sent = unsafe { libc::sendfile(socket.as_raw_fd(), file.as_raw_fd(), &mut 0, len) };
-        usize::try_from(sent).map_err(|_| io::Error::last_os_error())
-    }
-
-    /// Turns the signals that files can raise on this thread into plain errors: [`send_file`] has no
-    /// flag against SIGPIPE, and a [`memory_file`] is subject to the limit on file size.
-    pub fn block_file_signals() {
-        // SAFETY: all zeros is a signal set, and every pointer is to it or may be null.
-        unsafe {
-            let mut set: libc::sigset_t = std::mem::zeroed();
-            libc::sigaddset(&mut set, libc::SIGPIPE);
-            libc::sigaddset(&mut set, libc::SIGXFSZ);
-            libc::pthread_sigmask(libc::SIG_BLOCK, &set, std::ptr::null_mut());
-        }
     }
 
     /// The bytes that the socket has taken and not yet put on the wire.
@@ -172,16 +141,6 @@ mod elsewhere {
     pub fn pin_thread(_cpu: usize) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
-
-    pub fn memory_file() -> io::Result<File> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    pub fn send_file(_socket: &Socket, _file: &File, _len: usize) -> io::Result<usize> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    pub fn block_file_signals() {}
 
     pub fn unsent_bytes(_socket: &impl AsRawFd) -> u64 {
         0

@@ -5,7 +5,6 @@ use std::net::Shutdown;
 
 use socket2::Socket;
 
-use super::shared_pages::SharedPages;
 use super::{SendProgress, os};
 use crate::buffer::Written;
 
@@ -19,11 +18,8 @@ impl Stream {
         Self { socket, sent_bytes: 0 }
     }
 
-    pub fn send(&mut self, slices: &[IoSlice<'_>], pages: Option<&SharedPages<'_>>) -> Written {
+    pub fn send(&mut self, slices: &[IoSlice<'_>]) -> Written {
         let result = match slices {
-            _ if let Some(pages) = pages.filter(|pages| pages.holds(slices)) => {
-                pages.send_to(&self.socket)
-            }
             // Cheaper than the vectored call, which has a header and a list to copy in.
             [only] => self.socket.send_with_flags(only, os::SEND_FLAGS),
             _ => self.socket.send_vectored_with_flags(slices, os::SEND_FLAGS),

@@ -109,7 +109,6 @@ impl Server {
         let (stopper, wanted) = (StopOnDrop(self.node.clone()), self.backend);
         let thread = thread::Builder::new().name(format!("fanfare-{index}")).spawn(move || {
             pin(index, cpu);
-            os::block_file_signals();
             let (backend, chosen) = open_backend(wanted)?;
             let mut event_loop = Core::start(&stopper.0, index, backend);
             listeners

@@ -77,8 +77,10 @@ fn costly_matching_is_spread_over_turns() {
     let commands: Vec<String> = (0..1000).map(long).collect();
     let client = world.join("/ws", &commands.iter().map(String::as_str).collect::<Vec<_>>());
     world.run_for(SETTLE);
-    let publish = Frame::new(TEXT, format!(r#"{{"pub":"{}x","b":0}}"#, "a.".repeat(17))).encode();
-    world.send(client, &publish.repeat(200));
+    // Two topics, since a repeated one is matched only once.
+    let publish =
+        |last| Frame::new(TEXT, format!(r#"{{"pub":"{}{last}","b":0}}"#, "a.".repeat(17))).encode();
+    world.send(client, &[publish("x"), publish("y")].concat().repeat(100));
 
     assert!((0..1000).take_while(|_| world.turn(0)).count() >= 10);
 }

@@ -78,20 +78,3 @@ fn more_input_at_once_than_there_are_buffers_is_all_read() {
     clients.iter_mut().for_each(|client| client.wire.write(&input));
     clients.iter_mut().for_each(|client| client.expect_numbered(0..MESSAGES, 2 * KIB));
 }
-
-/// Large output that sockets have in common is sent from pages that they all refer to.
-#[test]
-fn shared_output_stays_intact_in_the_kernel_while_more_is_sent() {
-    const LEN: usize = 100 * KIB;
-    let server = TestServer::with_one_core();
-    let mut readers: Vec<_> = (0..12).map(|_| server.connect("/room/a")).collect();
-    let (mut publisher, mut witness) = (server.connect("/room/a"), server.connect("/room/a"));
-    for number in 0..80 {
-        publisher.send(numbered(number, LEN));
-        witness.expect(numbered(number, LEN));
-        if number % 20 == 5 {
-            readers.pop().unwrap().wire.reset();
-        }
-    }
-    readers.iter_mut().for_each(|reader| reader.expect_numbered(0..80, LEN));
-}

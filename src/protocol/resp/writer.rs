@@ -36,19 +36,19 @@ impl<'a> Writer<'a> {
 
     #[inline]
     pub fn integer(&mut self, number: impl itoa::Integer) -> &mut Self {
-        self.number(b':', number)
+        self.line(b':', itoa::Buffer::new().format(number).as_bytes())
     }
 
     #[inline]
     pub fn bulk(&mut self, bytes: &[u8]) -> &mut Self {
-        self.number(b'$', bytes.len()).out.extend_from_slice(bytes);
+        self.number(b'$', bytes.len() as u64).out.extend_from_slice(bytes);
         self.end_line()
     }
 
     pub fn optional_bulk(&mut self, bytes: Option<&[u8]>) -> &mut Self {
         match (bytes, self.version) {
             (Some(bytes), _) => self.bulk(bytes),
-            (None, Version::Two) => self.number(b'$', -1),
+            (None, Version::Two) => self.line(b'$', b"-1"),
             (None, Version::Three) => self.line(b'_', b""),
         }
     }
@@ -58,12 +58,14 @@ impl<'a> Writer<'a> {
         if self.version == Version::Two {
             return self.bulk(text.as_bytes());
         }
-        self.number(b'=', text.len() + 4).out.extend_from_slice(format!("txt:{text}").as_bytes());
+        self.number(b'=', text.len() as u64 + 4)
+            .out
+            .extend_from_slice(format!("txt:{text}").as_bytes());
         self.end_line()
     }
 
     pub fn array(&mut self, len: usize) -> &mut Self {
-        self.number(b'*', len)
+        self.number(b'*', len as u64)
     }
 
     pub fn set(&mut self, len: usize) -> &mut Self {
@@ -83,7 +85,12 @@ impl<'a> Writer<'a> {
     /// What precedes a delivery's channel and payload.
     #[inline]
     pub fn message_opening(&mut self, namespace: Namespace) -> &mut Self {
-        self.push(3).bulk(if namespace == Namespace::Shards { b"smessage" } else { b"message" })
+        self.push(3);
+        match namespace {
+            Namespace::Topics => self.out.extend_from_slice(b"$7\r\nmessage\r\n"),
+            Namespace::Shards => self.out.extend_from_slice(b"$8\r\nsmessage\r\n"),
+        }
+        self
     }
 
     /// The same, for a delivery through a glob.
@@ -94,7 +101,7 @@ impl<'a> Writer<'a> {
     #[inline]
     pub fn answer(&mut self, answer: Answer) -> &mut Self {
         match answer {
-            Answer::Count(count) => self.integer(count),
+            Answer::Count(count) => self.number(b':', count),
             Answer::Topics(ref listing) if let Some(topics) = listing.matching() => {
                 topics.iter().fold(self.array(topics.len()), |writer, topic| writer.bulk(topic))
             }
@@ -106,12 +113,25 @@ impl<'a> Writer<'a> {
     /// Version 2 has only arrays.
     #[inline]
     fn array_or(&mut self, marker: u8, len: usize) -> &mut Self {
-        self.number(if self.version == Version::Two { b'*' } else { marker }, len)
+        self.number(if self.version == Version::Two { b'*' } else { marker }, len as u64)
     }
 
+    /// Short numbers are written as arrays of a fixed size, which takes no call to copy.
     #[inline]
-    fn number(&mut self, marker: u8, number: impl itoa::Integer) -> &mut Self {
-        self.line(marker, itoa::Buffer::new().format(number).as_bytes())
+    fn number(&mut self, marker: u8, number: u64) -> &mut Self {
+        let digit = |number: u64| b'0' + (number % 10) as u8;
+        match number {
+            ..10 => self.out.extend_from_slice(&[marker, digit(number), b'\r', b'\n']),
+            10..100 => self.out.extend_from_slice(&[
+                marker,
+                digit(number / 10),
+                digit(number),
+                b'\r',
+                b'\n',
+            ]),
+            _ => return self.line(marker, itoa::Buffer::new().format(number).as_bytes()),
+        }
+        self
     }
 
     #[inline]

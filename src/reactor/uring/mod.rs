@@ -18,7 +18,6 @@ use std::time::{Duration, Instant};
 
 use socket2::Socket;
 
-use super::shared_pages::SharedPages;
 use super::stream::{self, Stream};
 use super::{Backend, Event, ReadBuffer, SendProgress, Token, Wait};
 use crate::buffer::Write;
@@ -144,10 +143,9 @@ impl UringBackend {
         self.completions = completions;
     }
 
-    fn await_room(&mut self, token: Token) {
+    fn watch_for_room(&mut self, token: Token) {
         let tag = self.tag(Operation::AwaitRoom, token);
         let slot = &mut self.slots[token as usize];
-        slot.awaits_room = true;
         if !std::mem::replace(&mut slot.is_watched, true) {
             self.ring.watch(&slot.stream().socket, libc::POLLOUT, tag);
         }
@@ -259,30 +257,24 @@ impl Backend for UringBackend {
     }
 
     fn send(&mut self, writes: &mut [Write], slices: &[IoSlice<'_>]) {
-        // The ring would send from a file on a thread of its own, and has nothing to save on one write.
-        let (pages, is_alone) = (SharedPages::of(writes, slices), writes.len() == 1);
+        // Beforehand, since the room that follows a short send can be reported along with that send.
+        writes.iter().for_each(|write| self.slots[write.socket as usize].awaits_room = true);
         let output = |write: &Write| &slices[write.slices.clone()];
-        let is_direct = |write: &Write| {
-            is_alone || pages.as_ref().is_some_and(|pages| pages.holds(output(write)))
-        };
-        for write in writes.iter_mut().filter(|write| is_direct(write)) {
-            write.outcome =
-                self.slots[write.socket as usize].stream_mut().send(output(write), pages.as_ref());
+        if let [only] = writes {
+            // There is nothing to share a system call with, and the plain one does less.
+            only.outcome = self.slots[only.socket as usize].stream_mut().send(output(only));
+        } else {
+            let socket =
+                |write: &Write| self.slots[write.socket as usize].stream().socket.as_raw_fd();
+            let sends = writes.iter().map(|write| (socket(write), output(write)));
+            self.ring.send_all(sends, &mut self.completions);
+            self.dispatch(writes);
         }
-        let sends = writes.iter().enumerate().filter(|(_, write)| !is_direct(write)).map(
-            |(position, write)| {
-                (
-                    position,
-                    self.slots[write.socket as usize].stream().socket.as_raw_fd(),
-                    output(write),
-                )
-            },
-        );
-        self.ring.send_all(sends, writes.len(), &mut self.completions);
-        self.dispatch(writes);
         for write in writes {
             if stream::is_short(write.outcome, output(write)) {
-                self.await_room(write.socket);
+                self.watch_for_room(write.socket);
+            } else {
+                self.slots[write.socket as usize].awaits_room = false;
             }
         }
     }

@@ -104,21 +104,19 @@ impl Ring {
         );
     }
 
-    /// Submits up to `most` sends together, and returns when all have completed. Their completions are added
+    /// Submits the sends together, and returns when all have completed. Their completions are added
     /// to `completions`, tagged with their position, along with any others that come meanwhile.
     pub fn send_all<'a>(
         &mut self,
-        sends: impl Iterator<Item = (usize, RawFd, &'a [IoSlice<'a>])>,
-        most: usize,
+        sends: impl ExactSizeIterator<Item = (RawFd, &'a [IoSlice<'a>])>,
         completions: &mut Vec<Completion>,
     ) {
         // With this flag a full socket fails the send, where the kernel would otherwise hold on to it.
         const FLAGS: i32 = os::SEND_FLAGS | libc::MSG_DONTWAIT;
-        let mut outstanding = 0;
+        let mut outstanding = sends.len();
         self.headers.clear();
-        self.headers.reserve(most);
-        for (position, socket, slices) in sends.take(most) {
-            outstanding += 1;
+        self.headers.reserve(outstanding);
+        for (position, (socket, slices)) in sends.take(outstanding).enumerate() {
             let entry = if let [only] = slices {
                 let len = u32::try_from(only.len()).expect("a slice comes from a span or a chunk");
                 opcode::Send::new(Fd(socket), only.as_ptr(), len).flags(FLAGS).build()

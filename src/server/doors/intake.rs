@@ -63,7 +63,8 @@ impl Intake<'_> {
     /// Publishes, and replies with the number of subscriptions that match, ahead of any delivery.
     #[inline]
     pub fn publish_and_count(&mut self, message: Message<'_>) {
-        self.bundle.push(Op::Answer { socket: self.socket });
+        // A subscriber gets each reply just before the delivery of its own message.
+        self.bundle.answer(self.socket, self.subscription_count() == 0);
         self.bundle.publish(self.socket, message, true);
         self.has_published = true;
     }
@@ -79,7 +80,7 @@ impl Intake<'_> {
 
     /// Replies with the answer, as of this point in the node's order.
     pub fn ask(&mut self, query: Query) {
-        self.bundle.push(Op::Answer { socket: self.socket });
+        self.bundle.answer(self.socket, false);
         self.bundle.push(Op::Ask(Box::new(query)));
     }
 

@@ -14,7 +14,7 @@ pub fn check(core: &mut Core, io: &mut Io) {
     let start = io.now();
     let effort = core.fanout.flush(start, |writes, slices| io.backend.send(writes, slices));
     if effort.writes > 0 {
-        core.fanout.window.note_writes(effort.writes, io.read_clock() - start);
+        core.fanout.window.note_writes(effort.writes, start..io.read_clock());
         core.peer().counters.writes.fetch_add(effort.writes as u64, Relaxed);
         core.tidying.note_traffic(effort.bytes, start);
     }

@@ -22,7 +22,7 @@ const fn command(name: &'static str, arity: i8, run: Run) -> Command {
     Command { name, arity, run }
 }
 
-/// It is searched from the top, so the command that matters for speed is first.
+/// The command that matters for speed is first, where [`find`] takes a short cut to it.
 pub static COMMANDS: [Command; 35] = [
     command("publish", 3, |call, arguments| pubsub::publish(call, arguments, Topics)),
     command("spublish", 3, |call, arguments| pubsub::publish(call, arguments, Shards)),
@@ -68,6 +68,9 @@ pub static COMMANDS: [Command; 35] = [
 pub fn find(arguments: &mut Arguments<'_>) -> Result<&'static Command, String> {
     let words = arguments.len();
     let name = arguments.next().expect("a command is not empty");
+    if words == 3 && matches!(name, b"PUBLISH" | b"publish") {
+        return Ok(&COMMANDS[0]);
+    }
     let is_plain = |command: &&Command| is_word(name, command.name) && !name.contains(&b'|');
     let command = match COMMANDS.iter().find(is_plain) {
         // The one command that is also a family.
