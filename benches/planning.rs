@@ -50,7 +50,7 @@ fn deliver(fanout: &mut Fanout, bundle: &Bundle, now: Instant) -> usize {
     };
     let (mut next, mut bytes) = (0, 0);
     while next < bundle.ops().len() || fanout.flush_deadline(now).is_some() {
-        next = fanout.route(bundle, next, Some(&mut VecDeque::new()), now);
+        next = fanout.route(bundle, next..bundle.ops().len(), Some(&mut VecDeque::new()), now);
         bytes += fanout.flush(now, take_all).bytes;
     }
     bytes

@@ -29,6 +29,8 @@ mod protocol;
 
 mod fanout;
 
+mod request;
+
 mod client;
 
 mod server;

@@ -11,7 +11,7 @@ use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
 use crate::launch;
-use crate::protocol::{Framed, Nats, Protocol, Resp};
+use crate::protocol::{Framed, FramedCalls, Nats, NatsCalls, Protocol, Resp};
 use crate::runner::Experiment;
 use crate::server::{Announcement, ServerProcess};
 use crate::system::Cpus;
@@ -59,6 +59,8 @@ impl ServerKind {
 
     pub fn protocol(self, workload: &Workload) -> &'static dyn Protocol {
         match self {
+            Self::Nats if workload.in_flight().is_some() => &NatsCalls,
+            _ if workload.in_flight().is_some() => &FramedCalls,
             Self::Fanfare | Self::FanfareUring if workload.topics_per_subscriber > 1 => {
                 &Framed::Json
             }
@@ -96,7 +98,7 @@ impl Programs {
     fn contender(&self, kind: ServerKind, workload: &Workload) -> Contender {
         let mut warm_up_messages = workload.messages.div_ceil(workload.warm_up_divisor);
         let mut rounds = workload.rounds;
-        if kind.is_slow() {
+        if kind.is_slow() && workload.in_flight().is_none() {
             rounds = 1;
             warm_up_messages = warm_up_messages.min(SLOW_WARM_UP_DELIVERIES / workload.fan_out());
         } else if kind == ServerKind::Redis {
@@ -148,9 +150,15 @@ impl Contender {
             false => "run `make bench-peers`, or pass --peers FOLDER",
         };
         ensure!(self.program.is_file(), "there is no {}: {remedy}", self.program.display());
+        let can_run = match self.kind {
+            ServerKind::Fanfare | ServerKind::FanfareUring | ServerKind::Nats => true,
+            _ if workload.in_flight().is_some() => false,
+            kind => kind != ServerKind::Floor || workload.topics_per_subscriber == 1,
+        };
         ensure!(
-            self.kind != ServerKind::Floor || workload.topics_per_subscriber == 1,
-            "the floor cannot run {}: choose other servers with --server",
+            can_run,
+            "{} cannot run {}: choose other servers with --server",
+            self.label,
             workload.name
         );
         Ok(())

@@ -54,6 +54,8 @@ pub fn of(workload: Name) -> Vec<(&'static [ServerKind], Target)> {
         Name::Large => vec![(WEBSOCKET, AtMost(CPU, 1.3, Floor))],
         Name::Pipe => vec![(RESP, Beats(CPU, 3.0, Redis))],
         Name::Lone => vec![(RESP, AtMost(P50, 0.9, Redis))],
+        Name::Request => vec![(WEBSOCKET, Beats(CPU, 2.0, Nats))],
+        Name::Roundtrip => vec![(WEBSOCKET, AtMost(P50, 0.8, Nats))],
         Name::Idle => {
             vec![(EVERY_FANFARE, BytesPerConnection(512.0)), (EVERY_FANFARE, NoCpuButPings)]
         }

@@ -1,6 +1,7 @@
 //! The workloads, as data. One driver runs them all.
 
 use std::fmt;
+use std::ops::Range;
 use std::time::Duration;
 
 use clap::ValueEnum;
@@ -22,6 +23,8 @@ pub enum Name {
     Pipe,
     Lone,
     Idle,
+    Request,
+    Roundtrip,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -54,6 +57,9 @@ pub enum Publishers {
     Members,
     /// This many connections, subscribed to nothing, take turns to publish to random topics.
     Separate(usize),
+    /// The subscribers take turns to ask one further connection, which echoes. Each has a topic of
+    /// its own, which stands for the answers to it.
+    Callers { in_flight: usize },
 }
 
 pub const BURST: Workload = Workload {
@@ -147,8 +153,27 @@ pub const LONE: Workload = Workload {
 pub const IDLE: Workload =
     Workload { name: Name::Idle, messages: 0, quiet: Duration::from_secs(3), rounds: 1, ..BURST };
 
+pub const REQUEST: Workload = Workload {
+    name: Name::Request,
+    subscribers: 10,
+    topics: 10,
+    publishers: Publishers::Callers { in_flight: 1_000 },
+    messages: 500_000,
+    ..USUAL
+};
+
+pub const ROUNDTRIP: Workload = Workload {
+    name: Name::Roundtrip,
+    subscribers: 1,
+    publishers: Publishers::Callers { in_flight: 1 },
+    messages: 5_000,
+    rounds: 5,
+    ..USUAL
+};
+
 /// In the order of `Name`, which indexes this.
-pub const ALL: [Workload; 9] = [BURST, STREAM, TICKER, ROOMS, FEEDS, LARGE, PIPE, LONE, IDLE];
+pub const ALL: [Workload; 11] =
+    [BURST, STREAM, TICKER, ROOMS, FEEDS, LARGE, PIPE, LONE, IDLE, REQUEST, ROUNDTRIP];
 
 impl Name {
     pub fn workload(self) -> Workload {
@@ -168,6 +193,23 @@ impl Workload {
         match self.publishers {
             Publishers::Members => self.subscribers,
             Publishers::Separate(count) => self.subscribers + count,
+            Publishers::Callers { .. } => self.subscribers + 1,
+        }
+    }
+
+    /// The most requests that may be unanswered, if that is what the messages are.
+    pub fn in_flight(&self) -> Option<usize> {
+        match self.publishers {
+            Publishers::Callers { in_flight } => Some(in_flight),
+            _ => None,
+        }
+    }
+
+    /// The connections that write all that is due from them at once.
+    pub fn coalescing(&self) -> Range<usize> {
+        match self.publishers {
+            Publishers::Callers { .. } => 0..self.subscribers,
+            _ => self.subscribers..self.connections(),
         }
     }
 
@@ -186,7 +228,7 @@ impl Workload {
 
     pub fn may_publish(&self, connection: usize) -> bool {
         let members = matches!(self.publishers, Publishers::Members);
-        self.messages > 0 && (members || connection >= self.subscribers)
+        self.messages > 0 && (members || self.coalescing().contains(&connection))
     }
 
     /// How many subscribers a message reaches, on average and at least one.
@@ -197,6 +239,13 @@ impl Workload {
 
 impl fmt::Display for Workload {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(in_flight) = self.in_flight() {
+            let Self { name, subscribers, messages, message_bytes, .. } = self;
+            return write!(
+                out,
+                "{name}: {messages} requests of {message_bytes} B, {in_flight} at a time, from {subscribers} to one"
+            );
+        }
         write!(out, "{}: {} subscribers", self.name, self.subscribers)?;
         if self.topics_per_subscriber > 1 {
             write!(out, ", each on {} of {} topics", self.topics_per_subscriber, self.topics)?;
@@ -211,7 +260,7 @@ impl fmt::Display for Workload {
             write!(out, " at {rate}/s")?;
         }
         match self.publishers {
-            Publishers::Members => write!(out, " from random members"),
+            Publishers::Members | Publishers::Callers { .. } => write!(out, " from random members"),
             Publishers::Separate(1) => write!(out, " from one publisher"),
             Publishers::Separate(count) => write!(out, " from {count} publishers"),
         }

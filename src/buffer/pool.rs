@@ -12,6 +12,8 @@ pub enum Account {
     Held,
     /// Subscriptions, which stay for as long as their connections like.
     Subscriptions,
+    /// Open requests, which stay until they are answered or time out.
+    Requests,
 }
 
 /// Counts memory; it does not allocate any. Clones share one count.
@@ -24,7 +26,7 @@ pub struct Pool(Arc<Counts>);
 #[derive(Debug)]
 struct Counts {
     limit: usize,
-    accounts: [AtomicUsize; 3],
+    accounts: [AtomicUsize; 4],
 }
 
 impl Pool {
@@ -48,6 +50,11 @@ impl Pool {
     /// Subscriptions are never shed, so they have to leave room for traffic.
     pub fn has_room_for_subscriptions(&self) -> bool {
         self.used_by(Account::Subscriptions) < self.0.limit / 2
+    }
+
+    /// Open requests are never shed either, and are the first thing to be refused.
+    pub fn has_room_for_requests(&self) -> bool {
+        !self.is_short() && self.used_by(Account::Requests) < self.0.limit / 8
     }
 
     /// Buffers kept only to save an allocation should be given back.

@@ -4,11 +4,13 @@
 
 mod config_file;
 mod publish;
+mod request;
 mod serve;
 mod subscribe;
 mod text;
 mod units;
 
+use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -28,12 +30,13 @@ enum Command {
     Serve(Box<serve::Serve>),
     Pub(publish::Publish),
     Sub(subscribe::Subscribe),
+    Request(request::Request),
 }
 
 /// What every client command takes.
 #[derive(Args)]
 struct ClientOptions {
-    /// The server. Add ?client=NAME to publish under a name
+    /// The server. Add ?client=NAME to go by a name
     #[arg(
         long,
         env = "FANFARE_URL",
@@ -72,6 +75,7 @@ pub fn main() -> ExitCode {
         Command::Serve(serve) => serve.run(),
         Command::Pub(publish) => publish.run(),
         Command::Sub(subscribe) => subscribe.run(),
+        Command::Request(request) => request.run(),
     }) else {
         return ExitCode::SUCCESS;
     };
@@ -91,4 +95,13 @@ fn parse() -> Result<Cli, Failure> {
         matches = Cli::command().get_matches_from(arguments);
     }
     Ok(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
+}
+
+/// A reader such as `head` may leave when it has enough, which is no failure.
+fn is_still_read(printed: io::Result<()>) -> Result<bool, Failure> {
+    match printed {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(Failure::Failed(format!("cannot write to standard output: {error}"))),
+    }
 }

@@ -9,7 +9,6 @@ use serde_json::Value;
 
 use super::{ClientOptions, Failure, text};
 use crate::client::{self, Connection, Incoming};
-use crate::record::json;
 use crate::topic;
 
 /// How many lines are sent before their confirms are waited for.
@@ -106,10 +105,7 @@ fn publish_lines(
 }
 
 fn command(id: u64, quoted_topic: &str, body: &str) -> String {
-    match json::validate(body.as_bytes()) {
-        Ok(_) => format!(r#"{{"id":{id},"pub":{quoted_topic},"b":{body}}}"#),
-        Err(_) => format!(r#"{{"id":{id},"pub":{quoted_topic},"b":{}}}"#, Value::from(body)),
-    }
+    format!(r#"{{"id":{id},"pub":{quoted_topic},"b":{}}}"#, text::as_json(body))
 }
 
 /// Waits for the replies to these lines. A failure says what became of each.
@@ -132,7 +128,7 @@ fn confirm_lines(numbers: &[u64], connection: &mut Connection) -> Result<(), Str
 /// Waits for the next reply, and returns its error if it is one.
 fn next_refusal(connection: &mut Connection) -> Result<Option<String>, client::Error> {
     loop {
-        if let Incoming::Reply { error } = connection.receive()? {
+        if let Incoming::Reply { error, .. } = connection.receive()? {
             return Ok(error);
         }
     }

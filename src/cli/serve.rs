@@ -97,6 +97,12 @@ struct Limits {
     /// The most messages a second that one WebSocket may publish; 0 or off for any [default: off]
     #[arg(long, env = "FANFARE_MAX_PUBLISH_RATE", value_name = "N", value_parser = rate)]
     max_publish_rate: Option<u32>,
+    /// The longest that a request waits for its answer [default: 10s]
+    #[arg(long, env = "FANFARE_REQUEST_TIMEOUT", value_name = "TIME", value_parser = units::duration)]
+    request_timeout: Option<Duration>,
+    /// The most requests that one connection may be waiting on [default: 1024]
+    #[arg(long, env = "FANFARE_MAX_REQUESTS", value_name = "N", value_parser = units::count::<usize>)]
+    max_requests: Option<usize>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -162,6 +168,8 @@ impl Serve {
                 .max_backend_subscriptions
                 .unwrap_or(default.max_backend_subscriptions),
             max_publish_rate: limits.max_publish_rate.filter(|&rate| rate > 0),
+            request_timeout: limits.request_timeout.unwrap_or(default.request_timeout),
+            max_requests: limits.max_requests.unwrap_or(default.max_requests),
         }
     }
 }

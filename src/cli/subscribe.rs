@@ -1,11 +1,11 @@
 //! `fanfare sub`
 
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, Write};
 
 use clap::Args;
 use serde_json::json;
 
-use super::{ClientOptions, Failure};
+use super::{ClientOptions, Failure, is_still_read, text};
 use crate::client::{Connection, Incoming};
 use crate::topic::{Pattern, TopicError};
 
@@ -37,8 +37,8 @@ impl Subscribe {
         let mut remaining = self.count.unwrap_or(u64::MAX);
         while remaining > 0 {
             match connection.receive()? {
-                Incoming::Reply { error: Some(why) } => return Err(Failure::Failed(why)),
-                Incoming::Reply { error: None } => {
+                Incoming::Reply { error: Some(why), .. } => return Err(Failure::Failed(why)),
+                Incoming::Reply { error: None, .. } => {
                     unacknowledged = unacknowledged.saturating_sub(1);
                     if unacknowledged == 0 {
                         // For people, and for scripts that must not publish too early.
@@ -47,8 +47,7 @@ impl Subscribe {
                 }
                 Incoming::Other(delivery) => {
                     remaining -= 1;
-                    // Valid JSON has line breaks only between tokens.
-                    let printed = writeln!(out, "{}", delivery.replace(['\r', '\n'], " "));
+                    let printed = writeln!(out, "{}", text::on_one_line(&delivery));
                     if !is_still_read(printed)? {
                         break;
                     }
@@ -60,14 +59,5 @@ impl Subscribe {
         }
         connection.close();
         Ok(())
-    }
-}
-
-/// A reader such as `head` may leave when it has enough, which is no failure.
-fn is_still_read(printed: io::Result<()>) -> Result<bool, Failure> {
-    match printed {
-        Ok(()) => Ok(true),
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
-        Err(error) => Err(Failure::Failed(format!("cannot write to standard output: {error}"))),
     }
 }

@@ -4,12 +4,11 @@ use std::io::{self, ErrorKind};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
-use serde_json::Value;
 use tungstenite::protocol::WebSocketConfig;
 use tungstenite::{HandshakeError, Message, WebSocket};
 
 use super::ServerUrl;
-use crate::record::json;
+use crate::record::{json, json_string};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// After this much silence the server is pinged, and after as much again it is given up.
@@ -42,8 +41,8 @@ impl From<tungstenite::Error> for Error {
 /// Something that the server sent.
 #[derive(Debug)]
 pub enum Incoming {
-    /// Replies come in the order of their commands.
-    Reply { error: Option<String> },
+    /// Replies come in the order of their commands, except those to requests.
+    Reply { error: Option<String>, body: Option<String> },
     /// A delivery or an event, as it was written.
     Other(String),
 }
@@ -66,8 +65,7 @@ impl Connection {
             Err(HandshakeError::Interrupted(_)) => return Err(Error::Silent),
             Err(HandshakeError::Failure(tungstenite::Error::Http(response))) => {
                 let body = response.body().as_deref().unwrap_or_default();
-                let detail =
-                    serde_json::from_slice(body).map(|body: Value| describe(&body["error"]));
+                let detail = member(body, "error").map(describe);
                 format!("{} ({})", response.status(), detail.as_deref().unwrap_or("is it Fanfare?"))
             }
             Err(HandshakeError::Failure(error)) => error.to_string(),
@@ -152,20 +150,44 @@ fn connect(url: &ServerUrl) -> io::Result<TcpStream> {
 
 /// Tells replies from the rest without decoding a body, which may be anything that JSON allows.
 fn classify(item: &str) -> Incoming {
-    let (mut has_id, mut error) = (false, None);
+    let (mut has_id, mut error, mut body) = (false, None, None);
     let scanned = json::for_each_member(item.as_bytes(), |member| match member.key {
         b"\"id\"" => has_id = true,
-        b"\"error\"" => error = serde_json::from_slice(member.value).ok().as_ref().map(describe),
+        b"\"b\"" => body = Some(member.value),
+        b"\"error\"" => error = Some(describe(member.value)),
         _ => {}
     });
+    let body = body.filter(|_| has_id).map(|body| String::from_utf8_lossy(body).into_owned());
     match scanned {
-        Err(why) => Incoming::Reply { error: Some(format!("the server sent bad JSON: {why}")) },
-        Ok(()) if has_id || error.is_some() => Incoming::Reply { error },
+        Err(why) => {
+            Incoming::Reply { error: Some(format!("the server sent bad JSON: {why}")), body }
+        }
+        Ok(()) if has_id || error.is_some() => Incoming::Reply { error, body },
         Ok(()) => Incoming::Other(item.into()),
     }
 }
 
-fn describe(error: &Value) -> String {
-    let text = |key: &str| error[key].as_str().unwrap_or("?");
-    format!("{}: {}", text("code"), text("message"))
+/// Only what is shown is decoded, since a client's own error may hold anything that JSON allows.
+fn describe(error: &[u8]) -> String {
+    let text = |key| match member(error, key) {
+        Some(literal @ [b'"', ..]) => {
+            let mut scratch = Vec::new();
+            let text = String::from_utf8_lossy(json_string::content(literal, &mut scratch).text);
+            text.replace(char::is_control, " ")
+        }
+        _ => "?".into(),
+    };
+    let data = member(error, "data").map(String::from_utf8_lossy);
+    let data = data.map(|data| format!(" ({})", data.replace(char::is_control, " ")));
+    format!("{}: {}{}", text("code"), text("message"), data.unwrap_or_default())
+}
+
+fn member<'a>(object: &'a [u8], key: &str) -> Option<&'a [u8]> {
+    let mut found = None;
+    let scanned = json::for_each_member(object, |member| {
+        if &member.key[1..member.key.len() - 1] == key.as_bytes() {
+            found = Some(member.value);
+        }
+    });
+    scanned.ok().and(found)
 }

@@ -181,8 +181,14 @@ impl Batch {
         self.items.len() as u32 - 1
     }
 
-    pub fn add_reply(&mut self, socket: u32, bytes: &[u8], envelope: Envelope) {
-        let span = self.arena.append(REPLY_TAPE, [bytes]);
+    #[inline]
+    pub fn add_reply<const N: usize>(
+        &mut self,
+        socket: u32,
+        parts: [&[u8]; N],
+        envelope: Envelope,
+    ) {
+        let span = self.arena.append(REPLY_TAPE, parts);
         let (item, index) = (self.add_item(span, envelope), self.recipient_index(socket));
         self.links.push(&mut self.recipients[index].replies, item);
     }

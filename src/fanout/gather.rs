@@ -73,7 +73,8 @@ mod tests {
 
     #[test]
     fn any_number_of_large_pieces_fits_in_one_write() {
-        let pieces: Vec<Vec<u8>> = (0..3000).map(|number| vec![number as u8; COPY_BELOW_BYTES as usize]).collect();
+        let pieces: Vec<Vec<u8>> =
+            (0..3000).map(|number| vec![number as u8; COPY_BELOW_BYTES as usize]).collect();
         let mut gatherer = Gatherer::new();
         let range = gatherer.add(pieces.iter().map(Vec::as_slice).enumerate());
         let sent: Vec<u8> = gatherer.slices(|key| &pieces[key]).flat_map(|s| s.to_vec()).collect();

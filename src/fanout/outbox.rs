@@ -8,11 +8,16 @@ use super::batch::Batch;
 use super::plan::{MOST_PIECE_BYTES, Piece};
 use crate::buffer::Pool;
 
+/// A socket is backlogged from this fraction of the limit on: 256 KiB by default.
+const BACKLOGGED_PER_LIMIT: usize = 128;
+
 /// Something about a socket that its owner has to act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notice {
     /// It has begun a backlog.
     Stalled,
+    /// It has become [backlogged](Outboxes::is_backlogged), or is no longer.
+    Backlogged(bool),
     /// Its backlog is over the limit.
     Overflowed,
     /// Its output was ended, and all of that is written or can never be.
@@ -33,6 +38,7 @@ pub struct Outbox {
     /// It takes nothing more from any batch.
     pub(super) is_sealed: bool,
     is_in_writable: bool,
+    is_backlogged: bool,
 }
 
 pub struct Outboxes {
@@ -71,6 +77,11 @@ impl Outboxes {
     /// The memory of the socket's backlog, shared or not; zero if it has none.
     pub fn held_bytes(&self, socket: u32) -> usize {
         self[socket].backlog.as_ref().map_or(0, |backlog| backlog.held_bytes())
+    }
+
+    /// Whether it is so far behind that it should be given nothing that can be refused.
+    pub fn is_backlogged(&self, socket: u32) -> bool {
+        self[socket].is_backlogged
     }
 
     /// The most that any backlog has grown to since the last call.
@@ -175,6 +186,7 @@ impl Outboxes {
         if backlog.owed_bytes().saturating_sub(backlog.outsize_bytes) > self.most_backlog_bytes {
             self.notify(socket, Notice::Overflowed);
         }
+        self.review_backlog(socket);
     }
 
     /// The socket took bytes of its backlog. If that was all it was offered, it may take more.
@@ -186,6 +198,15 @@ impl Outboxes {
             self.finish_if_done(socket);
         } else if may_have_room {
             self.note_writable(socket);
+        }
+        self.review_backlog(socket);
+    }
+
+    fn review_backlog(&mut self, socket: u32) {
+        let owed_bytes = self[socket].backlog.as_ref().map_or(0, |backlog| backlog.owed_bytes());
+        let is_behind = owed_bytes > self.most_backlog_bytes / BACKLOGGED_PER_LIMIT;
+        if std::mem::replace(&mut self[socket].is_backlogged, is_behind) != is_behind {
+            self.notify(socket, Notice::Backlogged(is_behind));
         }
     }
 

@@ -1,13 +1,14 @@
 //! Carries out a bundle's ops on the open batch.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::Instant;
 
 use smallvec::SmallVec;
 
 use super::{Fanout, NONE};
 use crate::message::{Answer, Bundle, Envelope, Message, Op};
-use crate::protocol::Format;
+use crate::protocol::{Encoded, Encoder, Format};
 
 /// A few milliseconds of matching, after which the loop attends to its sockets.
 const MOST_MATCH_STEPS: usize = 200_000;
@@ -18,18 +19,18 @@ impl Fanout {
         self.open.size_bytes() >= self.batch_bytes
     }
 
-    /// Routes ops from index `next` on, until the batch or the turn is full, and returns the index
+    /// Routes the ops of a range, until the batch or the turn is full, and returns the index
     /// of the first that is left. `answers` comes with this core's own bundles, and with no others.
     pub fn route(
         &mut self,
         bundle: &Bundle,
-        mut next: usize,
+        Range { start: mut next, end }: Range<usize>,
         mut answers: Option<&mut VecDeque<Answer>>,
         now: Instant,
     ) -> usize {
         // The topic whose groups are in `self.matched`, which holds until one of them is removed.
         let (mut has_added, mut matched_topic) = (false, None);
-        while let Some(op) = bundle.ops().get(next)
+        while let Some(op) = bundle.ops()[..end].get(next)
             && !self.is_full()
             && self.match_steps < MOST_MATCH_STEPS
         {
@@ -57,6 +58,15 @@ impl Fanout {
         next
     }
 
+    /// Sends a socket what `encode` makes for its format, at this point of routing and without the
+    /// window.
+    #[inline]
+    pub fn reply(&mut self, socket: u32, encode: impl FnOnce(&mut Encoder, Format) -> Encoded<'_>) {
+        let item = encode(&mut self.encoder, self.subscriptions.format(socket));
+        self.open.add_reply(socket, [&item.header, item.body], item.envelope);
+        self.make_urgent(socket);
+    }
+
     fn apply_local(&mut self, op: &Op, bundle: &Bundle, answers: &mut VecDeque<Answer>) {
         match *op {
             Op::Publish(_) => unreachable!("publishes are routed by every core"),
@@ -73,13 +83,13 @@ impl Fanout {
                 }
             }
             Op::Reply { socket, bytes, envelope } => {
-                self.open.add_reply(socket, bundle.bytes(bytes), envelope);
+                self.open.add_reply(socket, [bundle.bytes(bytes)], envelope);
                 self.make_urgent(socket);
             }
-            Op::Ask(_) => {}
+            Op::Ask(_) | Op::Errand(_) | Op::Expire => {}
             Op::Answer { socket, count } => {
                 let encoded = self.encoder.answers(answers.drain(..count as usize));
-                self.open.add_reply(socket, encoded, Envelope::None);
+                self.open.add_reply(socket, [encoded], Envelope::None);
                 self.make_urgent(socket);
             }
             Op::End { socket } => {

@@ -1,6 +1,6 @@
 //! What one core accepted in one turn, in the order in which it was accepted.
 
-use super::{Envelope, Kind, Message, Query};
+use super::{Deed, Envelope, Errand, Hop, Kind, Message, Parcel, Query};
 use crate::buffer::{Account, Charge, Pool, reserved_bytes};
 use crate::topic::{Namespace, Pattern};
 
@@ -31,8 +31,17 @@ impl Publish {
     }
 }
 
+/// Kept apart from the ops, so that those stay small.
+#[derive(Debug)]
+struct StoredErrand {
+    party: Hop,
+    deed: Deed,
+    kind: Kind,
+    parts: [Stretch; 4],
+}
+
 /// Something that takes effect when it is routed. Sockets and subscriptions are those of the core
-/// that made the bundle, so other cores act on publishes alone.
+/// that made the bundle, so other cores act only on publishes, and on dispatches.
 #[derive(Debug)]
 pub enum Op {
     Publish(Publish),
@@ -58,6 +67,10 @@ pub enum Op {
         socket: u32,
         count: u32,
     },
+    /// Decided when the bundle is ordered. The index is for [`Bundle::errand`].
+    Errand(usize),
+    /// One of the deadlines in the node's tables has come.
+    Expire,
     /// The socket's output is complete.
     End {
         socket: u32,
@@ -72,6 +85,9 @@ pub enum Op {
 pub struct Bundle {
     pub(super) origin: usize,
     ops: Vec<Op>,
+    errands: Vec<StoredErrand>,
+    /// Whether any op is for the node's tables. Most bundles are spared the search.
+    concerns_tables: bool,
     bytes: Vec<u8>,
     /// The topic and sender's name of the last publish, which the next one usually repeats.
     last_names: [Stretch; 2],
@@ -85,6 +101,8 @@ impl Bundle {
         Self {
             origin,
             ops: Vec::new(),
+            errands: Vec::new(),
+            concerns_tables: false,
             bytes: Vec::new(),
             last_names: Default::default(),
             open_answer: None,
@@ -94,6 +112,7 @@ impl Bundle {
 
     pub fn push(&mut self, op: Op) {
         self.open_answer = None;
+        self.concerns_tables |= matches!(op, Op::Errand(_) | Op::Expire);
         self.ops.push(op);
     }
 
@@ -142,6 +161,13 @@ impl Bundle {
         self.push(Op::Reply { socket, bytes, envelope });
     }
 
+    pub fn add_errand(&mut self, Errand { party, deed, parcel }: Errand<'_>) {
+        let parts =
+            [parcel.to, parcel.from, parcel.id, parcel.body].map(|part| self.store(&[part]));
+        self.push(Op::Errand(self.errands.len()));
+        self.errands.push(StoredErrand { party, deed, kind: parcel.kind, parts });
+    }
+
     /// Takes back the ops from index `start` on, which must all be publishes.
     pub fn retract(&mut self, start: usize) {
         assert!(self.ops.drain(start..).all(|op| matches!(op, Op::Publish(_))));
@@ -174,6 +200,17 @@ impl Bundle {
         }
     }
 
+    pub fn concerns_tables(&self) -> bool {
+        self.concerns_tables
+    }
+
+    #[inline]
+    pub fn errand(&self, index: usize) -> Errand<'_> {
+        let StoredErrand { party, deed, kind, parts } = self.errands[index];
+        let [to, from, id, body] = parts.map(|part| self.bytes(part));
+        Errand { party, deed, parcel: Parcel { to, from, id, kind, body } }
+    }
+
     #[inline]
     pub fn bytes(&self, stretch: Stretch) -> &[u8] {
         &self.bytes[stretch.start as usize..][..stretch.len as usize]
@@ -181,13 +218,15 @@ impl Bundle {
 
     /// Brings its charge up to date, once it has stopped growing.
     pub(super) fn settle_charge(&mut self) {
-        self.charge.set(size_of::<Self>() + reserved_bytes(&self.ops) + self.bytes.capacity());
+        let tables = reserved_bytes(&self.ops) + reserved_bytes(&self.errands);
+        self.charge.set(size_of::<Self>() + tables + self.bytes.capacity());
     }
 
     pub(super) fn clear(&mut self) {
         self.ops.clear();
+        self.errands.clear();
         self.bytes.clear();
-        (self.last_names, self.open_answer) = Default::default();
+        (self.last_names, self.open_answer, self.concerns_tables) = Default::default();
     }
 
     #[inline]

@@ -4,13 +4,17 @@
 
 mod bundle;
 mod census;
+mod dispatch;
+mod errand;
 mod sealer;
 mod sequencer;
 
 pub use bundle::{Bundle, Op};
 pub use census::{Answer, Query};
+pub use dispatch::{Address, CallerId, Dispatch, Post, Task};
+pub use errand::{Deed, Errand, Failure, Hop, Outcome, Parcel, Role};
 pub use sealer::Sealer;
-pub use sequencer::{Inbox, Sequencer};
+pub use sequencer::{Inbox, Queued, Sequencer};
 
 use crate::topic::Namespace;
 

@@ -5,24 +5,42 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::census::Census;
-use super::{Answer, Bundle};
+use super::{Answer, Bundle, Dispatch, Post};
 
-pub struct Sequencer {
-    order: Mutex<Order>,
+/// `Tables` is whatever else has to change in step with the order.
+pub struct Sequencer<Tables> {
+    order: Mutex<Order<Tables>>,
     /// For each core, the memory of the bundles that it has yet to finish routing.
     queued_bytes: Box<[AtomicUsize]>,
 }
 
 /// Subscriptions are counted under the same lock that orders bundles. A core is therefore left out
 /// of a bundle only if, at that point in the order, it has no subscription that matches.
-struct Order {
+struct Order<Tables> {
     census: Census,
-    queues: Box<[VecDeque<Arc<Bundle>>]>,
+    tables: Tables,
+    /// Also holds each core's dispatches until it takes them.
+    post: Post,
+    queues: Box<[Queue]>,
+}
+
+#[derive(Default)]
+struct Queue {
+    bundles: VecDeque<Queued>,
+    /// How many dispatches those have together.
+    dispatches: usize,
+}
+
+pub struct Queued {
+    pub bundle: Arc<Bundle>,
+    /// How many of the core's next dispatches belong to it.
+    pub dispatches: usize,
 }
 
 /// What a core has taken from the sequencer.
 pub struct Inbox {
-    pub bundles: VecDeque<Arc<Bundle>>,
+    pub bundles: VecDeque<Queued>,
+    pub dispatches: VecDeque<Dispatch>,
     /// For the queries in its own bundles, in their order.
     pub answers: VecDeque<Answer>,
     /// For each core, whether it was given the bundle of the last exchange.
@@ -31,36 +49,57 @@ pub struct Inbox {
 
 impl Inbox {
     pub fn new(cores: usize) -> Self {
-        Self {
-            bundles: VecDeque::new(),
-            answers: VecDeque::new(),
-            receivers: vec![false; cores].into(),
-        }
+        let (bundles, dispatches, answers) = Default::default();
+        Self { bundles, dispatches, answers, receivers: vec![false; cores].into() }
     }
 }
 
-impl Sequencer {
-    pub fn new(cores: usize) -> Self {
-        let queues = vec![VecDeque::new(); cores].into();
+impl<Tables> Sequencer<Tables> {
+    pub fn new(cores: usize, tables: Tables) -> Self {
+        let queues = (0..cores).map(|_| Queue::default()).collect();
+        let order = Order { census: Census::default(), tables, post: Post::new(cores), queues };
         Self {
-            order: Mutex::new(Order { census: Census::default(), queues }),
+            order: Mutex::new(order),
             queued_bytes: (0..cores).map(|_| AtomicUsize::new(0)).collect(),
         }
     }
 
     /// Orders a bundle, if there is one, and moves all that is queued for `core` into `inbox`.
-    pub fn exchange(&self, core: usize, bundle: Option<Arc<Bundle>>, inbox: &mut Inbox) {
-        let Inbox { bundles, answers, receivers } = inbox;
-        receivers.fill(false);
-        let mut order = self.lock();
+    /// `decide` sees the bundle at its place in the order.
+    pub fn exchange(
+        &self,
+        core: usize,
+        bundle: Option<Arc<Bundle>>,
+        inbox: &mut Inbox,
+        decide: impl FnOnce(&mut Tables, &Bundle, &mut Post),
+    ) {
+        inbox.receivers.fill(false);
+        let Order { census, tables, post, queues } = &mut *self.lock();
         if let Some(bundle) = &bundle {
-            order.census.admit(bundle, receivers, answers);
-            for receiver in (0..receivers.len()).filter(|&index| receivers[index]) {
-                self.queued_bytes[receiver].fetch_add(bundle.charge.bytes(), Relaxed);
-                order.queues[receiver].push_back(bundle.clone());
+            census.admit(bundle, &mut inbox.receivers, &mut inbox.answers);
+            decide(tables, bundle, post);
+            for (index, queue) in queues.iter_mut().enumerate() {
+                let dispatches = post.dispatches[index].len() - queue.dispatches;
+                inbox.receivers[index] |= dispatches > 0;
+                if inbox.receivers[index] {
+                    self.queued_bytes[index].fetch_add(bundle.charge.bytes(), Relaxed);
+                    queue.bundles.push_back(Queued { bundle: bundle.clone(), dispatches });
+                    queue.dispatches += dispatches;
+                }
             }
         }
-        bundles.append(&mut order.queues[core]);
+        inbox.bundles.append(&mut queues[core].bundles);
+        if std::mem::take(&mut queues[core].dispatches) > 0 {
+            inbox.dispatches.extend(post.dispatches[core].drain(..));
+        }
+    }
+
+    /// Frees what a rush of dispatches has made the queues of `core` reserve.
+    pub fn release_spare_memory(&self, core: usize, inbox: &mut Inbox) {
+        if inbox.dispatches.is_empty() && inbox.dispatches.capacity() > 0 {
+            inbox.dispatches = VecDeque::new();
+            self.lock().post.dispatches[core].shrink_to_fit();
+        }
     }
 
     /// `core` has routed all of a bundle.
@@ -77,7 +116,11 @@ impl Sequencer {
         !self.lock().census.is_empty()
     }
 
-    fn lock(&self) -> MutexGuard<'_, Order> {
+    pub fn read_tables<R>(&self, read: impl FnOnce(&Tables) -> R) -> R {
+        read(&self.lock().tables)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Order<Tables>> {
         self.order.lock().expect("no core has panicked")
     }
 }
@@ -89,16 +132,20 @@ mod tests {
     use crate::message::{Kind, Message, Op};
     use crate::topic::Pattern;
 
-    fn receivers_of(sequencer: &Sequencer, core: usize, fill: impl Fn(&mut Bundle)) -> Vec<bool> {
+    fn receivers_of(
+        sequencer: &Sequencer<()>,
+        core: usize,
+        fill: impl Fn(&mut Bundle),
+    ) -> Vec<bool> {
         let (mut bundle, mut inbox) = (Bundle::new(core, &Pool::new(1 << 20)), Inbox::new(3));
         fill(&mut bundle);
-        sequencer.exchange(core, Some(Arc::new(bundle)), &mut inbox);
+        sequencer.exchange(core, Some(Arc::new(bundle)), &mut inbox, |_, _, _| {});
         inbox.receivers.into()
     }
 
     #[test]
     fn only_interested_cores_are_given_a_bundle() {
-        let sequencer = Sequencer::new(3);
+        let sequencer = Sequencer::new(3, ());
         let pattern = || Pattern::parse(b"a.*").unwrap();
         let publish = |topic: &[u8]| {
             let message = Message::new(topic, Kind::Text, b"");

@@ -14,6 +14,7 @@ mod uring;
 
 pub use backend::{Backend, Event, ReadBuffer, SendProgress, Token, Wait};
 pub use event_loop::{EventLoop, Io, Service};
+pub use timers::Timers;
 
 use std::io;
 

@@ -32,7 +32,7 @@ pub struct Timers {
 }
 
 impl Timers {
-    pub(super) fn new(start: Instant) -> Self {
+    pub fn new(start: Instant) -> Self {
         Self {
             start,
             cursor: 1,
@@ -88,7 +88,7 @@ impl Timers {
     }
 
     /// Removes and returns a token whose deadline has passed.
-    pub(super) fn pop_expired(&mut self, now: Instant) -> Option<Token> {
+    pub fn pop_expired(&mut self, now: Instant) -> Option<Token> {
         let present = self.tick_at(now);
         while self.cursor <= present {
             let token = self.buckets[bucket_of(self.cursor)].0;
@@ -112,7 +112,7 @@ impl Timers {
     }
 
     /// A time no later than the next deadline's tick.
-    pub(super) fn next(&self) -> Option<Instant> {
+    pub fn next(&self) -> Option<Instant> {
         Some(self.start + Duration::from_millis(self.next_occupied_tick()? * TICK_MILLIS))
     }
 

@@ -24,11 +24,13 @@ pub enum CloseReason {
     Idle,
     /// HTTP came to the Redis address.
     WrongProtocol,
+    /// A backend asked for its client to be disconnected.
+    Dismissed,
 }
 
 impl CloseReason {
     /// The names under which closes are counted and logged.
-    pub const NAMES: [&str; 13] = [
+    pub const NAMES: [&str; 14] = [
         "requested",
         "disconnected",
         "refused",
@@ -42,6 +44,7 @@ impl CloseReason {
         "shutdown",
         "idle",
         "http_on_redis_port",
+        "dismissed",
     ];
 
     /// Its place in [`NAMES`](Self::NAMES).
@@ -60,12 +63,13 @@ impl CloseReason {
             Self::Shutdown => 10,
             Self::Idle => 11,
             Self::WrongProtocol => 12,
+            Self::Dismissed => 13,
         }
     }
 
     /// Whether the connection is owed messages that it will now never get.
     pub fn drops_backlog(&self) -> bool {
-        matches!(self, Self::SlowConsumer | Self::PingTimeout | Self::Overloaded)
+        matches!(self, Self::SlowConsumer | Self::PingTimeout | Self::Overloaded | Self::Dismissed)
     }
 
     /// Whether an operator may want to act on it.
@@ -95,6 +99,7 @@ impl CloseReason {
             Self::SlowConsumer => (code::SLOW_CONSUMER, "slow consumer"),
             Self::PingTimeout => (code::PING_TIMEOUT, "ping timeout"),
             Self::Overloaded => (code::TRY_LATER, "overloaded"),
+            Self::Dismissed => (code::DISCONNECTED, "disconnected"),
             Self::Shutdown => (code::RESTARTING, "server is stopping"),
         })
     }

@@ -72,6 +72,10 @@ pub struct Config {
     pub max_backend_subscriptions: usize,
     /// The most messages a second that one WebSocket may publish. `None` means no limit.
     pub max_publish_rate: Option<u32>,
+    /// The longest that a request waits for its answer.
+    pub request_timeout: Duration,
+    /// The most requests that one connection may be waiting on.
+    pub max_requests: usize,
 }
 
 impl Default for Config {
@@ -98,6 +102,8 @@ impl Default for Config {
             max_subscriptions: 1024,
             max_backend_subscriptions: 1_000_000,
             max_publish_rate: None,
+            request_timeout: Duration::from_secs(10),
+            max_requests: 1024,
         }
     }
 }
@@ -139,6 +145,7 @@ impl Config {
             ("max-subscriptions", self.max_subscriptions == 0),
             ("max-backend-subscriptions", self.max_backend_subscriptions == 0),
             ("max-publish-rate", self.max_publish_rate == Some(0)),
+            ("max-requests", self.max_requests == 0),
         ] {
             require(!is_zero, || format!("--{flag} must be more than 0"))?;
         }
@@ -157,6 +164,7 @@ impl Config {
             ("ping-interval", self.ping_interval),
             ("ping-timeout", self.ping_timeout),
             ("handshake-timeout", self.handshake_timeout),
+            ("request-timeout", self.request_timeout),
         ] {
             require(!time.is_zero() && time <= LONGEST_TIME, || {
                 format!("--{flag} must be more than 0, and at most a year")

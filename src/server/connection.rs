@@ -17,7 +17,7 @@ use super::doors::{Door, Entrance, Intake};
 use super::liveness::{Liveness, Verdict, Watch};
 use super::node::Arrival;
 use crate::fanout::Notice;
-use crate::message::{Envelope, Op};
+use crate::message::{Deed, Envelope, Hop, Op, Outcome, Parcel};
 use crate::reactor::{Io, Token};
 
 /// How long a closing connection may go without taking any of its last output.
@@ -34,6 +34,7 @@ pub enum Connection {
 pub struct Open {
     door: Door,
     liveness: Liveness,
+    party: Option<Hop>,
     is_admitted: bool,
     is_paused: bool,
 }
@@ -62,6 +63,7 @@ impl Core {
         self.connections.insert(Connection::Open(Open {
             door,
             liveness,
+            party: None,
             is_admitted,
             is_paused: false,
         }));
@@ -89,9 +91,26 @@ impl Core {
             io.timers.set_at_latest(token, deadline);
         }
         let (has_published, held_bytes) = (intake.has_published, door.held_bytes());
+        let is_holding_input = matches!(door, Door::Http(door) if door.is_holding_input());
         self.note_holder(held_bytes);
-        if has_published && self.node.is_congested() {
+        if is_holding_input {
+            self.set_paused(io, token, true);
+        } else if has_published && self.node.is_congested() {
             self.pause(io, token);
+        }
+    }
+
+    /// Gives an HTTP connection the outcome of its call, and goes on with what it has sent since.
+    pub(super) fn end_wait(&mut self, io: &mut Io, token: Token, outcome: Outcome, body: &[u8]) {
+        let Some((Door::Http(door), _, mut intake)) = self.intake(token, io.now()) else { return };
+        let has_input_ended = match door.end_wait(outcome, body, &mut intake) {
+            Ok(has_input_ended) => has_input_ended,
+            Err(reason) => return self.close(io, token, reason),
+        };
+        self.set_paused(io, token, false);
+        self.receive(io, token, &mut []);
+        if has_input_ended {
+            self.note_input_ended(io, token);
         }
     }
 
@@ -153,6 +172,11 @@ impl Core {
             (Notice::Stalled, Connection::Open(open)) if !open.liveness.is_watching_stall() => {
                 self.check_deadlines(io, token);
             }
+            (Notice::Backlogged(is_behind), _) => {
+                if let Some((_, _, mut intake)) = self.intake(token, io.now()) {
+                    intake.tell(Deed::Backlogged(is_behind), Parcel::EMPTY);
+                }
+            }
             (Notice::Overflowed, _) => self.close(io, token, CloseReason::SlowConsumer),
             (Notice::Finished, Connection::Closing(closing)) if closing.input_ended => {
                 self.abort(io, token);
@@ -171,6 +195,11 @@ impl Core {
 
     /// The peer may have closed only its own half, so it still gets the replies that it is owed.
     pub(super) fn note_input_ended(&mut self, io: &mut Io, token: Token) {
+        if let Some((Door::Http(door), ..)) = self.intake(token, io.now())
+            && door.defer_end()
+        {
+            return;
+        }
         self.close(io, token, CloseReason::Disconnected);
         match &mut self.connections[token as usize] {
             Connection::Closing(closing) if closing.output_ended => self.abort(io, token),
@@ -182,6 +211,9 @@ impl Core {
     /// Begins to close a connection, unless that has begun.
     pub(super) fn close(&mut self, io: &mut Io, token: Token, reason: CloseReason) {
         self.set_paused(io, token, false);
+        if let Some((_, _, mut intake)) = self.intake(token, io.now()) {
+            intake.depart();
+        }
         let Connection::Open(open) = &self.connections[token as usize] else { return };
         if open.is_admitted {
             self.node.release();
@@ -241,6 +273,7 @@ impl Core {
             fanout: &mut self.fanout,
             scratches: &mut self.scratches,
             is_admitted: &mut open.is_admitted,
+            party: &mut open.party,
             has_published: false,
         };
         Some((&mut open.door, &mut open.liveness, intake))

@@ -7,6 +7,7 @@ mod close_reason;
 mod config;
 mod connection;
 mod core;
+mod dispatch;
 mod doors;
 mod error;
 mod hooks;
@@ -15,6 +16,7 @@ mod node;
 mod origin;
 mod rate;
 mod stats;
+mod tables;
 mod threads;
 
 pub use self::core::Core;

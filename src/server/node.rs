@@ -9,6 +9,7 @@ use socket2::Socket;
 
 use super::doors::Entrance;
 use super::stats::Counters;
+use super::tables::Tables;
 use super::{Config, Stats};
 use crate::buffer::{Account, Pool};
 use crate::message::Sequencer;
@@ -21,7 +22,7 @@ const LARGEST_REQUEST_BYTES: usize = 512 << 20;
 pub struct Node {
     pub(super) config: Config,
     pub(super) pool: Pool,
-    pub(super) sequencer: Sequencer,
+    pub(super) sequencer: Sequencer<Tables>,
     pub(super) cores: Box<[Peer]>,
     /// The cap on one batch, and on one core's queue of bundles.
     pub(super) batch_bytes: usize,
@@ -62,9 +63,10 @@ impl Node {
         let batch_bytes = (config.memory_limit / cores / 32)
             .min(config.max_backlog / 4)
             .clamp(SMALLEST_BATCH_BYTES, LARGEST_BATCH_BYTES);
+        let pool = Pool::new(config.memory_limit);
         Arc::new(Self {
-            pool: Pool::new(config.memory_limit),
-            sequencer: Sequencer::new(cores),
+            sequencer: Sequencer::new(cores, Tables::new(&config, &pool)),
+            pool,
             cores: (0..cores).map(|_| Peer::default()).collect(),
             batch_bytes,
             request_bytes: (config.memory_limit / 16)
@@ -88,8 +90,12 @@ impl Node {
             has_subscriptions: self.sequencer.has_subscriptions(),
             pool_bytes: self.pool.used(),
             held_bytes: self.pool.used_by(Account::Held),
+            request_bytes: self.pool.used_by(Account::Requests),
             ..Stats::default()
         };
+        (stats.parties, stats.open_requests) = self.sequencer.read_tables(|tables| {
+            (tables.switchboard.parties(), tables.switchboard.open_requests())
+        });
         self.cores.iter().for_each(|core| stats.add(&core.counters));
         stats
     }

@@ -19,9 +19,14 @@ pub struct Stats {
     /// For each core, its open sockets, closing ones included.
     pub sockets: Vec<usize>,
     pub has_subscriptions: bool,
+    /// The connections that have a name, or have called one.
+    pub parties: usize,
+    pub open_requests: usize,
     pub pool_bytes: usize,
     /// The part of `pool_bytes` that is backlogs and unfinished input.
     pub held_bytes: usize,
+    /// The part that is open requests.
+    pub request_bytes: usize,
     pub writes: u64,
     /// How often a publisher had to wait.
     pub pauses: u64,

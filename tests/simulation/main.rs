@@ -6,5 +6,6 @@ mod costs;
 mod model;
 mod network;
 mod pressure;
+mod requests;
 mod wire;
 mod world;

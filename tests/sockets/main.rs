@@ -23,5 +23,7 @@ mod memory;
 mod ordering;
 mod payloads;
 mod redis_door;
+mod requests;
+mod requests_http;
 mod sse;
 mod timeouts;

@@ -19,7 +19,7 @@ use crate::stream::{READ_BUFFER_BYTES, Stream};
 use crate::workload::Workload;
 
 pub use pass::{Pass, Rules};
-pub use plan::Plan;
+pub use plan::{NUMBER_DIGITS, Plan};
 
 /// Any other token is a connection's number.
 const ALARM: Token = Token(usize::MAX);

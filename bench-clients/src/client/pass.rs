@@ -75,7 +75,7 @@ impl<'a> Pass<'a> {
             rules,
             encoded,
             offsets,
-            coalesced: vec![Vec::new(); plan.workload.connections() - plan.workload.subscribers],
+            coalesced: vec![Vec::new(); plan.workload.coalescing().len()],
             published: Vec::with_capacity(plan.messages.len()),
             output: Vec::new(),
             outcome: Outcome {
@@ -146,9 +146,15 @@ impl<'a> Pass<'a> {
 
     /// Whether a flood must wait for its sockets. Paced messages never do.
     fn is_backed_up(&self) -> bool {
-        let publishers = &self.client.streams[self.plan.workload.subscribers..];
+        let publishers = &self.client.streams[self.plan.workload.coalescing()];
         self.plan.workload.messages_per_second.is_none()
-            && publishers.iter().any(Stream::has_unsent)
+            && (publishers.iter().any(Stream::has_unsent) || self.room_in_flight() == 0)
+    }
+
+    fn room_in_flight(&self) -> usize {
+        self.plan.workload.in_flight().map_or(usize::MAX, |most| {
+            most + self.plan.messages.len() - self.verifier.outstanding() - self.published.len()
+        })
     }
 
     fn turn(&mut self, events: &mut Events, timeout: Duration) -> Result<()> {
@@ -177,9 +183,10 @@ impl<'a> Pass<'a> {
     /// publisher writes all that is due at once, or else the client would be the bottleneck.
     fn publish_due(&mut self) -> Result<()> {
         let failed = |connection| format!("connection {connection} cannot publish");
-        let subscribers = self.plan.workload.subscribers;
+        let coalescing = self.plan.workload.coalescing();
+        let most = PUBLISHES_PER_TURN.min(self.room_in_flight());
         let mut now = Instant::now();
-        for number in (self.published.len()..self.plan.messages.len()).take(PUBLISHES_PER_TURN) {
+        for number in (self.published.len()..self.plan.messages.len()).take(most) {
             if self.plan.publish_time(number) > now - self.started {
                 break;
             }
@@ -187,7 +194,7 @@ impl<'a> Pass<'a> {
             let bytes = &self.encoded[self.offsets[number]..self.offsets[number + 1]];
             self.last_progress = now;
             self.published.push(now);
-            if let Some(separate) = publisher.checked_sub(subscribers) {
+            if let Some(separate) = publisher.checked_sub(coalescing.start) {
                 self.coalesced[separate].extend_from_slice(bytes);
             } else {
                 let stream = &mut self.client.streams[publisher];
@@ -195,7 +202,7 @@ impl<'a> Pass<'a> {
                 now = Instant::now();
             }
         }
-        for (publisher, bytes) in (subscribers..).zip(&mut self.coalesced) {
+        for (publisher, bytes) in coalescing.zip(&mut self.coalesced) {
             let stream = &mut self.client.streams[publisher];
             stream.send(&mut [IoSlice::new(bytes)]).with_context(|| failed(publisher))?;
             bytes.clear();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::workload::{Publishers, Workload};
 
 /// Each payload begins with its message's number in this many hexadecimal digits.
-const NUMBER_DIGITS: usize = 8;
+pub const NUMBER_DIGITS: usize = 8;
 /// How many subscribers have their messages' order, content and delay examined.
 const SAMPLE_SIZE: usize = 100;
 
@@ -43,6 +43,7 @@ impl Plan {
             let publisher = match workload.publishers {
                 Publishers::Members => random.usize(..workload.subscribers),
                 Publishers::Separate(count) => workload.subscribers + number % count,
+                Publishers::Callers { .. } => number % workload.subscribers,
             };
             let own_topic = topics[publisher].first().copied();
             let topic = own_topic.unwrap_or_else(|| random.usize(..workload.topics));

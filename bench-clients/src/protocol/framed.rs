@@ -6,7 +6,7 @@ use super::{Exchange, Item, Parsed, Protocol, Role, topic_name};
 use crate::websocket::{self, BINARY, CLOSE, Mask, PING, PONG, TEXT};
 
 const KEY: &str = "YmVuY2gtY2xpZW50cy0xNg==";
-const END_OF_HEAD: &str = "\r\n\r\n";
+pub(super) const END_OF_HEAD: &str = "\r\n\r\n";
 
 pub enum Framed {
     /// Subscribers join `/room/TOPIC` and get bare payloads. Separate publishers use `/ws`, since
@@ -81,7 +81,7 @@ impl Protocol for Framed {
 }
 
 /// The message whose payload is the last string of `text`, in a frame that ends at `end`.
-fn last_string(text: &[u8], end: usize, opening: &[u8], closing: &[u8]) -> Result<Item> {
+pub(super) fn last_string(text: &[u8], end: usize, opening: &[u8], closing: &[u8]) -> Result<Item> {
     let inner = text.strip_suffix(closing).filter(|inner| inner.starts_with(opening));
     let length = inner.and_then(|inner| Some(inner.len() - memchr::memrchr(b'"', inner)? - 1));
     let length = length.with_context(|| format!("the server sent `{}`", text.escape_ascii()))?;
@@ -89,7 +89,7 @@ fn last_string(text: &[u8], end: usize, opening: &[u8], closing: &[u8]) -> Resul
     Ok(Item::Message { payload: end - length..end })
 }
 
-fn upgrade(path: &str, ending: &str) -> Exchange {
+pub(super) fn upgrade(path: &str, ending: &str) -> Exchange {
     let request = format!(
         "GET {path} HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\n\
          Connection: Upgrade\r\nSec-WebSocket-Key: {KEY}\r\nSec-WebSocket-Version: 13\r\n\r\n"
@@ -98,7 +98,7 @@ fn upgrade(path: &str, ending: &str) -> Exchange {
     Exchange { proof, ..Exchange::new(request, ending) }
 }
 
-fn write_text(parts: &[&[u8]], out: &mut Vec<u8>) {
+pub(super) fn write_text(parts: &[&[u8]], out: &mut Vec<u8>) {
     websocket::write_frame(TEXT, mask(), parts, out);
 }
 

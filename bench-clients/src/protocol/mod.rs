@@ -1,5 +1,6 @@
 //! What the load client needs from a wire protocol. A protocol never touches a socket or a clock.
 
+mod calls;
 mod framed;
 mod nats;
 mod resp;
@@ -8,6 +9,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 
+pub use calls::{FramedCalls, NatsCalls};
 pub use framed::Framed;
 pub use nats::Nats;
 pub use resp::Resp;

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use super::{Exchange, Item, Parsed, Protocol, Role, counted_at, line_at, topic_name};
 
-const CONNECT: &str =
+pub(super) const CONNECT: &str =
     "CONNECT {\"verbose\":false,\"pedantic\":false,\"echo\":false,\"protocol\":1}\r\n";
 
 pub struct Nats;

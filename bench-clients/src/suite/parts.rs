@@ -63,6 +63,9 @@ impl fmt::Display for Part {
 /// The servers that the targets name, and Fanfare over WebSocket for the rivals that speak that.
 fn in_full(programs: &Programs, workload: Workload) -> Experiment {
     let ours: &[_] = match workload.name {
+        Name::Request | Name::Roundtrip => {
+            return programs.experiment(workload, &[Fanfare, FanfareUring, Nats]);
+        }
         Name::Burst => &[Floor, Fanfare, FanfareUring, FanfareResp, FanfareRespUring],
         Name::Large => &[Floor, Fanfare, FanfareUring, FanfareResp],
         Name::Idle => &[Fanfare, FanfareUring, FanfareResp, FanfareRespUring],

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::io::Write;
 
 use super::Request;
+use crate::message::Outcome;
 use crate::protocol::json::{self, Code, Rejection};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +22,9 @@ pub enum Status {
     UpgradeRequired,
     HeadTooLarge,
     NotImplemented,
+    BadGateway,
     Unavailable,
+    GatewayTimeout,
 }
 
 impl Status {
@@ -40,7 +43,9 @@ impl Status {
             Status::UpgradeRequired => "426 Upgrade Required",
             Status::HeadTooLarge => "431 Request Header Fields Too Large",
             Status::NotImplemented => "501 Not Implemented",
+            Status::BadGateway => "502 Bad Gateway",
             Status::Unavailable => "503 Service Unavailable",
+            Status::GatewayTimeout => "504 Gateway Timeout",
         }
     }
 }
@@ -78,14 +83,19 @@ impl Refusal {
 
 impl From<Rejection> for Refusal {
     fn from(Rejection { code, message }: Rejection) -> Self {
-        let status =
-            if code == Code::Overloaded { Status::Unavailable } else { Status::BadRequest };
+        let status = match code {
+            Code::NoRoute => Status::NotFound,
+            Code::Timeout => Status::GatewayTimeout,
+            Code::Overloaded => Status::Unavailable,
+            Code::Disconnected => Status::BadGateway,
+            _ => Status::BadRequest,
+        };
         Self { code, ..Self::new(status, message) }
     }
 }
 
 /// What a request decides about the form of its response. The default suits an unknown request.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Manner {
     pub keeps_alive: bool,
     /// The origin that may read the response.
@@ -119,6 +129,14 @@ impl Manner {
 
     pub fn write_ok(&self, content_type: &str, body: &[u8], out: &mut Vec<u8>) {
         self.write(Status::Ok, "", content_type, body, out);
+    }
+
+    /// Passes on the error that a client answered with.
+    pub fn write_declined(&self, error: &[u8], out: &mut Vec<u8>) {
+        let mut body = Vec::new();
+        json::write_outcome(None, Outcome::Declined, error, &mut body);
+        body.push(b'\n');
+        self.write(Status::BadGateway, "", "application/json", &body, out);
     }
 
     pub fn write_refusal(&self, refusal: &Refusal, out: &mut Vec<u8>) {

@@ -1,6 +1,9 @@
 //! Reads a command. Its body is checked and located, never decoded.
 
+use std::time::Duration;
+
 use super::fields::{self, Fields, Rejection};
+use crate::message::Outcome;
 use crate::protocol::without_byte_order_mark;
 use crate::record::json;
 use crate::topic::Pattern;
@@ -9,7 +12,26 @@ use crate::topic::Pattern;
 pub enum Action<'a> {
     Subscribe(Pattern),
     Unsubscribe(Pattern),
-    Publish { topic: &'a [u8], body: &'a [u8] },
+    Publish {
+        topic: &'a [u8],
+        body: &'a [u8],
+    },
+    /// Its `id` is answered with its outcome. Without `timeout_ms` the timeout is the longest.
+    Request {
+        id: &'a [u8],
+        to: &'a [u8],
+        body: &'a [u8],
+        timeout: Duration,
+    },
+    OneWay {
+        to: &'a [u8],
+        body: &'a [u8],
+    },
+    Answer {
+        oid: u64,
+        outcome: Outcome,
+        body: &'a [u8],
+    },
     Ping,
 }
 
@@ -20,47 +42,125 @@ pub struct Command<'a> {
     pub action: Result<Action<'a>, Rejection>,
 }
 
+/// The commonest come first, where they are found soonest.
+#[derive(Clone, Copy)]
+enum Key {
+    Id,
+    Body,
+    Pub,
+    To,
+    Oid,
+    Sub,
+    Unsub,
+    Ping,
+    Error,
+    Timeout,
+}
+
+const KEYS: [&str; 10] =
+    ["id", "b", "pub", "to", "oid", "sub", "unsub", "ping", "error", "timeout_ms"];
+/// A command has one of these, which says what it is.
+const VERBS: [Key; 6] = [Key::Pub, Key::To, Key::Oid, Key::Sub, Key::Unsub, Key::Ping];
+
+/// The members that have not been used yet.
+struct Members<'a>([Option<&'a [u8]>; KEYS.len()]);
+
 impl<'a> Command<'a> {
-    /// `text` must be UTF-8. `scratch` holds a topic that was written with escapes.
+    /// `text` must be UTF-8. `scratch` holds a topic or a name that was written with escapes.
     #[inline]
     pub fn parse(text: &'a [u8], scratch: &'a mut Vec<u8>) -> Self {
         let mut fields = Fields::new();
         let scanned = json::for_each_member(without_byte_order_mark(text), |member| {
-            fields.set(["id", "sub", "unsub", "pub", "ping", "b"], member, scratch);
+            fields.set(KEYS, member, scratch);
         });
-        let [id, values @ ..] = fields.values;
+        let mut members = Members(fields.values);
+        let id = members.take(Key::Id);
         let usable_id = id.filter(|id| matches!(id[0], b'"' | b'-' | b'0'..=b'9'));
         let action = fields.check(scanned).and_then(|()| match id == usable_id {
-            true => action(values, scratch),
+            true => members.into_action(id, scratch),
             false => Err(Rejection::bad_request("\"id\" must be a number or a string")),
         });
         Self { id: usable_id, action }
     }
 }
 
-#[inline]
-fn action<'a>(
-    values: [Option<&'a [u8]>; 5],
-    scratch: &'a mut Vec<u8>,
-) -> Result<Action<'a>, Rejection> {
-    let [subscribe, unsubscribe, publish, ping, body] = values;
-    let action = match (subscribe, unsubscribe, publish, ping) {
-        (None, None, Some(topic), None) => {
-            let (topic, body) = fields::topic_and_body(topic, body, scratch)?;
-            return Ok(Action::Publish { topic, body });
+impl<'a> Members<'a> {
+    #[inline]
+    fn into_action(
+        mut self,
+        id: Option<&'a [u8]>,
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<Action<'a>, Rejection> {
+        let mut verbs = VERBS.into_iter().filter_map(|verb| Some((verb, self.take(verb)?)));
+        let (Some((verb, value)), None) = (verbs.next(), verbs.next()) else {
+            let names = VERBS.map(|verb| KEYS[verb as usize]);
+            return Err(Rejection::bad_request(format!(
+                "a command needs exactly one of {names:?}"
+            )));
+        };
+        let action = match verb {
+            Key::Pub => {
+                let (topic, body) = fields::topic_and_body(value, self.take(Key::Body), scratch)?;
+                Action::Publish { topic, body }
+            }
+            Key::To => self.call(id, fields::string("to", value, scratch)?)?,
+            Key::Oid => self.answer(value)?,
+            Key::Sub => Action::Subscribe(pattern("sub", value, scratch)?),
+            Key::Unsub => Action::Unsubscribe(pattern("unsub", value, scratch)?),
+            _ if value == b"true" => Action::Ping,
+            _ => return Err(Rejection::bad_request("\"ping\" must be true")),
+        };
+        match self.0.iter().position(Option::is_some) {
+            None => Ok(action),
+            Some(left) => Err(Rejection::bad_request(format!(
+                "{:?} does not go with {:?}",
+                KEYS[left], KEYS[verb as usize]
+            ))),
         }
-        (Some(value), None, None, None) => Action::Subscribe(pattern("sub", value, scratch)?),
-        (None, Some(value), None, None) => Action::Unsubscribe(pattern("unsub", value, scratch)?),
-        (None, None, None, Some(b"true")) => Action::Ping,
-        (None, None, None, Some(_)) => return Err(Rejection::bad_request("\"ping\" must be true")),
-        _ => {
-            let message = r#"a command needs exactly one of "sub", "unsub", "pub" and "ping""#;
-            return Err(Rejection::bad_request(message));
+    }
+
+    fn call(&mut self, id: Option<&'a [u8]>, to: &'a [u8]) -> Result<Action<'a>, Rejection> {
+        fields::check_client_name(to)?;
+        let body = self.take(Key::Body);
+        let body = body.ok_or_else(|| Rejection::bad_request("\"to\" needs a body in \"b\""))?;
+        match (id, self.take(Key::Timeout)) {
+            (Some(id), timeout) => {
+                let timeout = timeout.map_or(Ok(Duration::MAX), timeout_ms)?;
+                Ok(Action::Request { id, to, body, timeout })
+            }
+            (None, None) => Ok(Action::OneWay { to, body }),
+            (None, Some(_)) => Err(Rejection::bad_request("\"timeout_ms\" needs an \"id\"")),
         }
-    };
-    match body {
-        None => Ok(action),
-        Some(_) => Err(Rejection::bad_request("\"b\" goes only with \"pub\"")),
+    }
+
+    fn answer(&mut self, oid: &[u8]) -> Result<Action<'a>, Rejection> {
+        let oid = oid.iter().try_fold(0u64, |number, &digit| {
+            number.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into())
+        });
+        let oid =
+            oid.ok_or_else(|| Rejection::bad_request("\"oid\" must be a request's number"))?;
+        // Libraries that write out every field send a null in the one that is unused.
+        let (outcome, body) = match (self.take(Key::Body), self.take(Key::Error)) {
+            (Some(body), None | Some(b"null")) => (Outcome::Answered, body),
+            (None | Some(b"null"), Some(error)) => (Outcome::Declined, error),
+            _ => return Err(Rejection::bad_request("\"oid\" needs either \"b\" or \"error\"")),
+        };
+        Ok(Action::Answer { oid, outcome, body })
+    }
+
+    #[inline]
+    fn take(&mut self, key: Key) -> Option<&'a [u8]> {
+        self.0[key as usize].take()
+    }
+}
+
+/// Reads the value of `timeout_ms`.
+pub fn timeout_ms(number: &[u8]) -> Result<Duration, Rejection> {
+    match str::from_utf8(number).ok().and_then(|number| number.parse::<f64>().ok()) {
+        Some(millis) if millis > 0.0 => {
+            Ok(Duration::try_from_secs_f64(millis / 1000.0).unwrap_or(Duration::MAX))
+        }
+        _ => Err(Rejection::bad_request("\"timeout_ms\" must be a number above 0")),
     }
 }
 
@@ -96,7 +196,16 @@ mod tests {
             (r#"{"id":1,"sub":"\ud800"}"#, "half of a surrogate pair"),
             (r#"{"id":1,"pub":"a.*","b":1}"#, r#"bad topic "a.*""#),
             (r#"{"id":1,"pub":"a"}"#, "needs a body"),
-            (r#"{"id":1,"sub":"a","b":1}"#, "goes only with"),
+            (r#"{"id":1,"sub":"a","b":1}"#, r#""b" does not go with "sub""#),
+            (r#"{"id":1,"to":"","b":1}"#, "1 to 1024 bytes"),
+            (r#"{"id":1,"to":"bob"}"#, "needs a body"),
+            (r#"{"id":1,"to":"bob","b":1,"timeout_ms":0}"#, "above 0"),
+            (r#"{"id":1,"to":"bob","b":1,"timeout_ms":"5"}"#, "above 0"),
+            (r#"{"id":1,"to":"bob","b":1,"error":1}"#, r#""error" does not go with "to""#),
+            (r#"{"id":1,"oid":-1,"b":1}"#, "a request's number"),
+            (r#"{"id":1,"oid":99999999999999999999,"b":1}"#, "a request's number"),
+            (r#"{"id":1,"oid":1}"#, "either"),
+            (r#"{"id":1,"oid":1,"b":1,"error":1}"#, "either"),
             (r#"{"id":1,"sub":"a","ping":true}"#, "exactly one of"),
             (r#"{"id":1,"ping":false}"#, "must be true"),
         ] {

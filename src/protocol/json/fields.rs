@@ -1,6 +1,7 @@
 //! Reads the members of a command, and says what is wrong with them.
 
 use super::Code;
+use crate::message::MOST_NAME_BYTES;
 use crate::protocol::excerpt;
 use crate::record::json::{Member, SyntaxError};
 use crate::record::json_string;
@@ -78,6 +79,16 @@ pub(super) fn topic_and_body<'t, 'b>(
     let topic = string("pub", topic, scratch)?;
     topic::check_publishable(topic).map_err(|why| Rejection::bad_name("topic", topic, why))?;
     Ok((topic, body.ok_or_else(|| Rejection::bad_request("\"pub\" needs a body in \"b\""))?))
+}
+
+/// Checks a name that is being called.
+pub fn check_client_name(name: &[u8]) -> Result<(), Rejection> {
+    match name.len() {
+        1..=MOST_NAME_BYTES => Ok(()),
+        _ => {
+            Err(Rejection::bad_request(format!("a client's name has 1 to {MOST_NAME_BYTES} bytes")))
+        }
+    }
 }
 
 #[inline]

@@ -4,7 +4,9 @@
 use std::time::{Duration, Instant};
 
 use crate::fanout::{Denial, Fanout, Subscriptions};
-use crate::message::{Bundle, Envelope, Message, Op, Query};
+use crate::message::{
+    Bundle, Deed, Envelope, Errand, Failure, Hop, Message, Op, Parcel, Query, Role,
+};
 use crate::protocol::json::{Code, Rejection};
 use crate::protocol::{Encoder, Format};
 use crate::reactor::Token;
@@ -28,6 +30,8 @@ pub struct Intake<'a> {
     pub fanout: &'a mut Fanout,
     pub scratches: &'a mut Scratches,
     pub is_admitted: &'a mut bool,
+    /// What the switchboard knows it as, if at all.
+    pub party: &'a mut Option<Hop>,
     pub has_published: bool,
 }
 
@@ -76,6 +80,43 @@ impl Intake<'_> {
     ) -> Result<T, E> {
         let start = self.bundle.ops().len();
         publish(self).inspect_err(|_| self.bundle.retract(start))
+    }
+
+    /// Makes the connection a party, in place of any that it was. `name` may be empty.
+    pub fn arrive(&mut self, role: Role, name: &[u8]) {
+        self.depart();
+        *self.party = Some(Hop::Connection(self.node.next_client_id()));
+        self.tell(
+            Deed::Arrive { socket: self.socket, role },
+            Parcel { from: name, ..Parcel::EMPTY },
+        );
+    }
+
+    pub fn depart(&mut self) {
+        self.tell(Deed::Depart, Parcel::EMPTY);
+        *self.party = None;
+    }
+
+    /// Sends a request, a one-way or a disconnect to the client in `parcel.to`.
+    #[inline]
+    pub fn call(&mut self, role: Role, deed: Deed, parcel: Parcel<'_>) -> Result<(), Rejection> {
+        if matches!(deed, Deed::Request { .. }) && !self.node.pool.has_room_for_requests() {
+            return Err(Failure::NoMemory.into());
+        }
+        if self.party.is_none() {
+            self.arrive(role, b"");
+        }
+        self.tell(deed, parcel);
+        self.has_published = true;
+        Ok(())
+    }
+
+    /// Adds an errand, if the connection is a party. No other has anything to tell.
+    #[inline]
+    pub fn tell(&mut self, deed: Deed, parcel: Parcel<'_>) {
+        if let Some(party) = *self.party {
+            self.bundle.add_errand(Errand { party, deed, parcel });
+        }
     }
 
     /// Replies with the answer, as of this point in the node's order.

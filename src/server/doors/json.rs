@@ -2,7 +2,7 @@
 
 use super::Intake;
 use super::websocket::Client;
-use crate::message::Kind;
+use crate::message::{Deed, Kind, Parcel};
 use crate::protocol::json::{self, Action, Command, Rejection};
 
 /// Handles one WebSocket message. Whatever it holds, the connection stays open.
@@ -15,8 +15,10 @@ pub fn handle(kind: Kind, text: &[u8], client: &mut Client, intake: &mut Intake<
         }
         _ => Command::parse(text, &mut scratch),
     };
+    let is_answered_later = matches!(action, Ok(Action::Request { .. }));
     match (action.and_then(|action| carry_out(action, client, intake)), id) {
         (Ok(()), None) => {}
+        (Ok(()), _) if is_answered_later => {}
         (Ok(()), Some(id)) => {
             intake.reply_json(client.format, |out| json::write_acknowledgement(id, out));
         }
@@ -39,6 +41,19 @@ fn carry_out(
             _ = intake.subscribe(pattern, intake.node.config.max_subscriptions)?
         }
         Action::Unsubscribe(pattern) => intake.unsubscribe(&pattern),
+        Action::Request { id, to, body, timeout } => {
+            client.call(
+                Deed::Request { timeout },
+                Parcel { id, to, body, ..Parcel::EMPTY },
+                intake,
+            )?;
+        }
+        Action::OneWay { to, body } => {
+            client.call(Deed::OneWay, Parcel { to, body, ..Parcel::EMPTY }, intake)?;
+        }
+        Action::Answer { oid, outcome, body } => {
+            intake.tell(Deed::Conclude { oid, outcome }, Parcel { body, ..Parcel::EMPTY });
+        }
         Action::Ping => {}
     }
     Ok(())

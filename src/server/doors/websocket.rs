@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::{Intake, json};
-use crate::message::{Kind, Message};
+use crate::message::{Deed, Kind, Message, Parcel, Role};
 use crate::protocol::Format;
 use crate::protocol::json::Rejection;
 use crate::protocol::websocket::{self, Decoder, Header, Incoming, Opcode};
@@ -41,6 +41,18 @@ impl Client {
         intake
             .publish(Message { from: self.name.as_bytes(), ..Message::new(topic, kind, payload) });
         Ok(())
+    }
+
+    /// Sends a request or a one-way, under its name.
+    #[inline]
+    pub fn call(
+        &mut self,
+        deed: Deed,
+        parcel: Parcel<'_>,
+        intake: &mut Intake<'_>,
+    ) -> Result<(), Rejection> {
+        intake.check_rate(&mut self.rate)?;
+        intake.call(Role::Client, deed, Parcel { from: self.name.as_bytes(), ..parcel })
     }
 }
 

@@ -3,11 +3,13 @@
 
 mod delivery;
 mod redis;
+mod requests;
 
 use std::collections::BTreeSet;
 
 use crate::wire::{CLOSE, Frame, PONG, TEXT};
 pub use redis::{Family, RedisCommand};
+pub use requests::{Call, MOST_REQUESTS};
 
 pub const MOST_SUBSCRIPTIONS: usize = 4;
 
@@ -55,6 +57,7 @@ pub enum Command {
         payload: Payload,
     },
     Ping(Vec<u8>),
+    Call(Call),
     /// A spoilt batch ends with a bad item.
     Post {
         messages: Vec<Message>,
@@ -78,20 +81,33 @@ pub struct Client {
     pub has_closed: bool,
     patterns: BTreeSet<&'static str>,
     session: redis::Session,
+    /// Whether it can be called by its name.
+    is_present: bool,
+    last_oid: u64,
 }
 
 #[derive(Default)]
 pub struct Broker {
     pub clients: Vec<Client>,
+    open_requests: Vec<requests::Request>,
 }
 
 impl Broker {
     pub fn add(&mut self, profile: Profile) {
-        let (expected, has_closed, patterns, session) = Default::default();
-        self.clients.push(Client { profile, expected, has_closed, patterns, session });
+        let (expected, has_closed, patterns, session, is_present, last_oid) = Default::default();
+        self.clients.push(Client {
+            profile,
+            expected,
+            has_closed,
+            patterns,
+            session,
+            is_present,
+            last_oid,
+        });
     }
 
     pub fn disconnect(&mut self, index: usize) {
+        self.hang_up(index);
         self.clients[index].patterns.clear();
         self.clients[index].session = redis::Session::default();
     }
@@ -99,7 +115,11 @@ impl Broker {
     pub fn apply(&mut self, index: usize, command: Command) {
         let client = &mut self.clients[index];
         match command {
-            Command::Open(patterns) => client.patterns.extend(patterns),
+            Command::Open(patterns) => {
+                client.patterns.extend(patterns);
+                client.is_present = client.profile.door == Door::Json;
+            }
+            Command::Call(call) => self.apply_call(index, call),
             Command::Subscribe { id, pattern } => client.subscribe(id, pattern),
             Command::Unsubscribe { id, pattern } => {
                 client.patterns.remove(pattern);
@@ -162,9 +182,16 @@ impl Client {
             self.patterns.insert(pattern);
             return self.acknowledge(id);
         }
+        self.refuse(
+            id,
+            "limit",
+            &format!("a connection may have {MOST_SUBSCRIPTIONS} subscriptions"),
+        );
+    }
+
+    fn refuse(&mut self, id: Option<u32>, code: &str, message: &str) {
         let id = id.map(|id| format!(r#""id":{id},"#)).unwrap_or_default();
-        let message = format!("a connection may have {MOST_SUBSCRIPTIONS} subscriptions");
-        let error = format!(r#"{{{id}"error":{{"code":"limit","message":"{message}"}}}}"#);
+        let error = format!(r#"{{{id}"error":{{"code":"{code}","message":"{message}"}}}}"#);
         self.expected.push(Frame::new(TEXT, error));
     }
 

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use crate::broker::{Command, Door, Family, Message, Payload, RedisCommand};
+use crate::broker::{Call, Command, Door, Family, Message, Payload, RedisCommand};
 
 pub const TOPICS: [&str; 5] = ["a", "b", "a.a", "a.b", "b.a.c"];
 const PATTERNS: [&str; 10] = ["a", "b", "a.a", "a.b", "*", "a.*", "*.b", "a.>", "*.*.c", ">"];
@@ -48,6 +48,19 @@ impl Author {
             Door::Http if may_publish => vec![self.post()],
             Door::Http | Door::Sse { .. } => Vec::new(),
         }
+    }
+
+    /// A request, a one-way or an answer.
+    pub fn call(&mut self, names: &[&String]) -> Command {
+        let body = format!(r#"{{"message":"no","k":"{}"}}"#, self.text());
+        Command::Call(match self.random.u8(..8) {
+            kind @ 0..3 => Call::Send {
+                id: (kind > 0).then_some(self.serial),
+                to: self.random.choice(names).map_or("nobody".into(), |&name| name.clone()),
+                body,
+            },
+            kind => Call::Answer { oid: self.random.u64(..12), is_error: kind == 3, body },
+        })
     }
 
     fn websocket(&mut self, door: Door, may_publish: bool) -> Option<Command> {

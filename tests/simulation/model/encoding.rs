@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use crate::broker::{Command, Door, Message, Payload, RedisCommand};
+use crate::broker::{Call, Command, Door, Message, Payload, RedisCommand};
 use crate::wire::{BINARY, CLOSE, Frame, PING, TEXT, http, resp};
 
 pub fn encode(command: &Command, door: Door, random: &mut Rng) -> Vec<u8> {
@@ -28,6 +28,13 @@ fn websocket(command: &Command, random: &mut Rng) -> Vec<u8> {
             Payload::Text(text) => Frame::new(TEXT, text.clone()),
             Payload::Binary(bytes) | Payload::Bytes(bytes) => Frame::new(BINARY, bytes.clone()),
         },
+        Command::Call(Call::Send { id, to, body }) => {
+            json(id, format!(r#""to":"{to}","b":{body}"#))
+        }
+        Command::Call(Call::Answer { oid, is_error, body }) => json(
+            &None,
+            format!(r#""oid":{oid},"{}":{body}"#, if *is_error { "error" } else { "b" }),
+        ),
         Command::Ping(payload) => Frame::new(PING, payload.clone()),
         Command::Close => Frame::new(CLOSE, 1000u16.to_be_bytes()),
         _ => unreachable!("a WebSocket has no {command:?}"),

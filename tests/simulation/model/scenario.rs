@@ -9,7 +9,7 @@ use fastrand::Rng;
 
 use super::author::{Author, TOPICS};
 use super::{encoding, verdict};
-use crate::broker::{Broker, Command, Door, MOST_SUBSCRIPTIONS, Profile};
+use crate::broker::{Broker, Command, Door, MOST_REQUESTS, MOST_SUBSCRIPTIONS, Profile};
 use crate::network::Ending;
 use crate::wire::{self, http};
 use crate::world::{PLENTY, World};
@@ -49,6 +49,7 @@ impl Scenario {
         config.max_delay = Duration::from_millis(random.choice([0, 1, 50]).unwrap());
         config.max_subscriptions = MOST_SUBSCRIPTIONS;
         config.max_backend_subscriptions = MOST_SUBSCRIPTIONS;
+        (config.max_requests, config.request_timeout) = (MOST_REQUESTS, HOUR);
         config.max_backlog = if is_tight { 100_000 } else { PLENTY };
         config.ping_interval = Duration::from_millis(15);
         (config.ping_timeout, config.write_timeout, config.handshake_timeout) = (HOUR, HOUR, HOUR);
@@ -161,7 +162,17 @@ impl Scenario {
 
     fn act(&mut self, index: usize) {
         let (door, actor) = (self.broker.clients[index].profile.door, &self.actors[index]);
-        if !actor.is_done {
+        if actor.is_done {
+            return;
+        }
+        // Under tight limits the broker cannot tell who is backlogged.
+        if door == Door::Json && !self.is_tight && self.random.bool() {
+            let profiles = self.broker.clients.iter().map(|client| &client.profile);
+            let callable = profiles.filter(|profile| profile.door == Door::Json).take(8);
+            let names: Vec<_> = callable.filter_map(|profile| profile.name.as_ref()).collect();
+            let call = self.author.call(&names);
+            self.send(index, call);
+        } else {
             let commands = self.author.next_words(door, !(self.is_tight && actor.is_slow));
             commands.into_iter().for_each(|command| self.send(index, command));
         }
@@ -200,6 +211,7 @@ impl Scenario {
         let stats = self.world.node.stats();
         assert_eq!(stats.sockets, vec![0; self.cores]);
         assert_eq!((stats.held_bytes, stats.has_subscriptions), (0, false));
+        assert_eq!((stats.parties, stats.open_requests, stats.request_bytes), (0, 0, 0));
         assert_eq!(stats.closes.values().sum::<u64>(), self.actors.len() as u64);
         stats
     }

@@ -70,6 +70,14 @@ impl Client {
         self.expect(command::acknowledgement(0));
     }
 
+    /// Waits for a request, answers it with its own body, and returns it.
+    #[track_caller]
+    pub fn echo_request(&mut self) -> Value {
+        let request = self.json();
+        self.send(format!(r#"{{"oid":{},"b":{}}}"#, request["oid"], request["b"]));
+        request
+    }
+
     /// The next frame, even a ping.
     #[track_caller]
     pub fn frame(&mut self) -> Frame {

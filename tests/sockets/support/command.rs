@@ -27,3 +27,16 @@ pub fn acknowledgement(id: usize) -> String {
 pub fn delivery(topic: &str, body: impl Display) -> String {
     format!(r#"{{"t":"{topic}","b":{body}}}"#)
 }
+
+pub fn request(id: usize, to: &str, body: impl Display) -> String {
+    format!(r#"{{"id":{id},"to":"{to}","b":{body}}}"#)
+}
+
+pub fn one_way(to: &str, body: impl Display) -> String {
+    format!(r#"{{"to":"{to}","b":{body}}}"#)
+}
+
+/// As the caller gets it.
+pub fn answer(id: usize, body: impl Display) -> String {
+    format!(r#"{{"id":{id},"b":{body}}}"#)
+}

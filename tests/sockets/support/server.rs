@@ -45,6 +45,11 @@ pub trait Endpoint {
     }
 
     #[track_caller]
+    fn named(&self, name: &str) -> Client {
+        self.connect(&format!("/ws?client={name}"))
+    }
+
+    #[track_caller]
     fn subscriber(&self, pattern: &str) -> Client {
         let mut client = self.connect("/ws");
         client.subscribe(pattern);

@@ -1,7 +1,8 @@
 //! One ordinary request, from the end of its head to its response.
 
+use super::call::{Call, Pending};
 use super::publish::Publish;
-use super::refuse;
+use super::{State, refuse};
 use crate::buffer::InputBuffer;
 use crate::protocol::http::{BodyReader, Manner, Progress, Refusal, Request, Status};
 use crate::server::close_reason::CloseReason;
@@ -9,6 +10,7 @@ use crate::server::doors::Intake;
 
 pub enum Task {
     Publish(Publish),
+    Call(Call),
     Health,
     /// A browser asks whether its page may make the request. `allow` is a header line.
     Preflight {
@@ -60,15 +62,15 @@ impl Exchange {
         Ok(Box::new(Self { reader, body, task: task.ok(), manner }))
     }
 
-    /// Consumes the body, and returns whether it has ended, and the request has been answered.
-    pub fn read_body(
+    /// Consumes the body. Once that has ended, it returns the connection's next state.
+    pub(super) fn read_body(
         &mut self,
         input: &mut &[u8],
         intake: &mut Intake<'_>,
-    ) -> Result<bool, CloseReason> {
+    ) -> Result<Option<State>, CloseReason> {
         let whole = loop {
             match self.reader.next(input) {
-                Ok(Progress::Starved) => return Ok(false),
+                Ok(Progress::Starved) => return Ok(None),
                 Ok(Progress::Done) => break &*self.body,
                 Ok(Progress::Data(all)) if self.body.is_empty() && self.reader.is_done() => {
                     break all;
@@ -79,10 +81,10 @@ impl Exchange {
                 Err(refusal) => return Err(refuse(&refusal, &mut self.manner, intake)),
             }
         };
-        if let Some(task) = self.task.take() {
-            task.respond(whole, &self.manner, intake);
+        match self.task.take().and_then(|task| task.respond(whole, &self.manner, intake)) {
+            Some(pending) => Ok(Some(State::Waiting(pending))),
+            None => State::after_response(&self.manner).map(Some),
         }
-        if self.manner.keeps_alive { Ok(true) } else { Err(CloseReason::Requested(None)) }
     }
 
     pub fn is_unanswered(&self) -> bool {
@@ -95,8 +97,18 @@ impl Exchange {
 }
 
 impl Task {
-    fn respond(self, body: &[u8], manner: &Manner, intake: &mut Intake<'_>) {
+    /// Responds, or returns what will when the outcome is known.
+    fn respond(
+        self,
+        body: &[u8],
+        manner: &Manner,
+        intake: &mut Intake<'_>,
+    ) -> Option<Box<Pending>> {
         match self {
+            Task::Call(call) => match call.carry_out(body, manner, intake) {
+                Ok(pending) => return Some(pending),
+                Err(refusal) => intake.reply_with(|out| manner.write_refusal(&refusal, out)),
+            },
             Task::Publish(publish) => {
                 let outcome = publish.carry_out(body, intake);
                 intake.reply_with(|out| match outcome {
@@ -114,7 +126,8 @@ impl Task {
                      Access-Control-Allow-Headers: Authorization, Cache-Control, Content-Type, Last-Event-ID\r\n"
                 );
                 manner.write_head(Status::NoContent, headers, out);
-            }),
-        }
+ }),
+ }
+        None
     }
 }

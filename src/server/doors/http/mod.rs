@@ -1,6 +1,8 @@
 //! Where every connection on the web address begins. It answers requests in turn, until one of them
 //! opens a WebSocket or an event stream.
 
+mod body;
+mod call;
 mod exchange;
 mod publish;
 mod routes;
@@ -10,10 +12,12 @@ use std::time::{Duration, Instant};
 
 use super::{Door, Intake};
 use crate::buffer::Leftover;
+use crate::message;
 use crate::protocol::http::{self, Manner, Refusal, Request, Status};
 use crate::server::Config;
 use crate::server::close_reason::CloseReason;
 use crate::server::liveness::Watch;
+use call::Pending;
 use exchange::Exchange;
 use routes::Outcome;
 
@@ -26,13 +30,23 @@ pub struct HttpDoor {
     state: State,
     /// When the present wait began. A head has to be finished in time; a body only has to move.
     since: Instant,
+    /// Whether the input ended during a wait, and so has yet to be acted on.
+    has_input_ended: bool,
 }
 
 enum State {
     Head,
     Body(Box<Exchange>),
+    /// For the outcome of a call. Further requests are left as they came.
+    Waiting(Box<Pending>),
     /// A request has been answered, and nothing of the next has come.
     Idle,
+}
+
+impl State {
+    fn after_response(manner: &Manner) -> Result<Self, CloseReason> {
+        if manner.keeps_alive { Ok(State::Idle) } else { Err(CloseReason::Requested(None)) }
+    }
 }
 
 /// The door that takes over, and how much at the end of the input is for it.
@@ -40,7 +54,12 @@ type Succession = Option<(Door, usize)>;
 
 impl HttpDoor {
     pub fn new(now: Instant) -> Self {
-        Self { leftover: Leftover::default(), state: State::Head, since: now }
+        Self {
+            leftover: Leftover::default(),
+            state: State::Head,
+            since: now,
+            has_input_ended: false,
+        }
     }
 
     pub fn receive(
@@ -52,6 +71,32 @@ impl HttpDoor {
         let outcome = leftover.feed(input, &node.pool, |input| self.consume(input, intake));
         self.leftover = leftover;
         outcome
+    }
+
+    /// Whether input has come that cannot be looked at until the wait is over.
+    pub fn is_holding_input(&self) -> bool {
+        matches!(self.state, State::Waiting(_)) && !self.leftover.is_empty()
+    }
+
+    /// Returns whether the end has to be put off, because a response is still to come.
+    pub fn defer_end(&mut self) -> bool {
+        self.has_input_ended = matches!(self.state, State::Waiting(_));
+        self.has_input_ended
+    }
+
+    /// Responds to the call that it was waiting on, and returns whether its end was put off.
+    pub fn end_wait(
+        &mut self,
+        outcome: message::Outcome,
+        body: &[u8],
+        intake: &mut Intake<'_>,
+    ) -> Result<bool, CloseReason> {
+        let State::Waiting(pending) = std::mem::replace(&mut self.state, State::Idle) else {
+            unreachable!("a call has one outcome")
+        };
+        intake.reply_with(|out| pending.write_response(outcome, body, out));
+        (self.state, self.since) = (State::after_response(&pending.manner)?, intake.now);
+        Ok(self.has_input_ended)
     }
 
     fn consume(
@@ -86,11 +131,10 @@ impl HttpDoor {
                 }
                 State::Body(exchange) => {
                     self.since = intake.now;
-                    if !exchange.read_body(input, intake)? {
-                        return Ok(None);
-                    }
-                    self.state = State::Idle;
+                    let Some(next) = exchange.read_body(input, intake)? else { return Ok(None) };
+                    self.state = next;
                 }
+                State::Waiting(_) => return Ok(None),
             }
         }
     }
@@ -98,6 +142,7 @@ impl HttpDoor {
     pub fn watch(&self, config: &Config) -> Watch {
         match self.state {
             State::Idle => Watch::Until(self.since + IDLE_TIMEOUT, CloseReason::Idle),
+            State::Waiting(_) => Watch::Nothing,
             _ => Watch::Until(self.since + config.handshake_timeout, CloseReason::HandshakeTimeout),
         }
     }
@@ -112,6 +157,7 @@ impl HttpDoor {
         let is_answer_owed = match &self.state {
             State::Head => !self.leftover.is_empty(),
             State::Body(exchange) => exchange.is_unanswered(),
+            State::Waiting(_) => true,
             State::Idle => false,
         };
         let (status, message) = match reason {

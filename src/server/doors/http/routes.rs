@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode_str;
 
+use super::call::Call;
 use super::exchange::{Exchange, Task};
 use super::publish::Publish;
 use super::{refuse, upgrade};
@@ -70,16 +71,22 @@ fn successor(
 
 fn task(request: &Request<'_>) -> Result<Task, Refusal> {
     let topic = request.path.strip_prefix("/api/publish/");
+    let call = Call::in_path(request.path);
     let allow = match request.path {
         "/healthz" => "Allow: GET, HEAD, OPTIONS\r\n",
         "/sse" => "Allow: GET, OPTIONS\r\n",
-        path if path == "/api/publish" || topic.is_some() => "Allow: POST, OPTIONS\r\n",
+        path if path == "/api/publish" || topic.is_some() || call.is_some() => {
+            "Allow: POST, OPTIONS\r\n"
+        }
         _ => return Err(not_found()),
     };
     match (request.method, request.path, topic) {
         ("OPTIONS", ..) => Ok(Task::Preflight { allow }),
         ("GET" | "HEAD", "/healthz", _) => Ok(Task::Health),
         ("POST", "/api/publish", _) => Publish::new(request, None).map(Task::Publish),
+        ("POST", ..) if let Some((deed, client)) = call => {
+            Call::new(request, deed, client).map(Task::Call)
+        }
         ("POST", _, Some(topic)) => {
             Publish::new(request, Some(&topic_in_path("topic", topic)?)).map(Task::Publish)
         }
@@ -91,7 +98,8 @@ fn task(request: &Request<'_>) -> Result<Task, Refusal> {
 }
 
 pub fn not_found() -> Refusal {
-    let message = "no such path; there are /ws, /room/TOPIC, /sse, /api/publish and /healthz";
+    let message = "no such path; there are /ws, /room/TOPIC, /sse, /healthz, /api/publish, and \
+                   /api/VERB/CLIENT with request, send or disconnect";
     Refusal::new(Status::NotFound, message)
 }
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::routes;
-use crate::message::MOST_NAME_BYTES;
+use crate::message::{MOST_NAME_BYTES, Role};
 use crate::protocol::Format;
 use crate::protocol::http::{Refusal, Request};
 use crate::protocol::websocket::{Handshake, Header, Opcode};
@@ -34,6 +34,12 @@ pub fn answer(request: &Request<'_>, intake: &mut Intake<'_>) -> Result<WebSocke
     };
     intake.set_delivery(format, options.echo);
     let room = options.room.map(|room| intake.subscribe(room, 1).cloned()).transpose()?;
+    match (options.client.as_bytes(), &room) {
+        // It may have been a party for an earlier request on this connection.
+        (b"", _) => intake.depart(),
+        (name, None) => intake.arrive(Role::Client, name),
+        (name, Some(_)) => intake.arrive(Role::Member, name),
+    }
     intake.reply(&handshake.response());
     if let Some(greeting) = config.greeting.as_ref().filter(|_| room.is_some()) {
         intake.reply(&[&Header::new(Opcode::Text, greeting.len()), greeting.as_bytes()]);
