@@ -31,6 +31,8 @@ mod fanout;
 
 mod request;
 
+mod cluster;
+
 mod client;
 
 mod server;
@@ -38,6 +40,7 @@ mod server;
 #[doc(hidden)]
 pub mod cli;
 
+pub use protocol::Secret;
 pub use server::{Backend, Config, Error, Server, StopHandle};
 
 /// For this package's tests and benchmarks. Anything here may change in any release.
@@ -56,7 +59,7 @@ pub mod internals {
     }
 
     pub mod protocol {
-        pub use crate::protocol::{Format, json, resp, websocket};
+        pub use crate::protocol::{Format, json, link, resp, websocket};
     }
 
     pub mod topic {

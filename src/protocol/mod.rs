@@ -5,11 +5,14 @@
 mod format;
 pub mod http;
 pub mod json;
+pub mod link;
 pub mod resp;
+mod secret;
 pub mod sse;
 pub mod websocket;
 
 pub use format::{Encoded, Encoder, Format, pack_header};
+pub use secret::Secret;
 
 /// What some editors put before UTF-8.
 const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();

@@ -25,6 +25,22 @@ pub(super) fn next_token<'a>(glob: &mut &'a [u8]) -> Option<Token<'a>> {
     Some(token)
 }
 
+/// The bytes that every match begins with, and whether those are all of the glob.
+pub fn literal_prefix(mut glob: &[u8]) -> (Vec<u8>, bool) {
+    let mut prefix = Vec::new();
+    loop {
+        match next_token(&mut glob) {
+            Some(Token::Byte(byte)) => prefix.push(byte),
+            other => return (prefix, other.is_none()),
+        }
+    }
+}
+
+/// The glob for every topic that begins with `prefix`.
+pub fn of_prefix(prefix: &[u8]) -> Vec<u8> {
+    prefix.iter().flat_map(|&byte| [b'\\', byte]).chain([b'*']).collect()
+}
+
 /// The length of the class that `text` starts with, and whether that holds `byte`.
 fn read_class(text: &[u8], byte: u8) -> (usize, bool) {
     let is_negated = text.first() == Some(&b'^');

@@ -64,6 +64,8 @@ pub enum Syntax {
     Glob,
     /// As one name in [`Namespace::Shards`].
     Shard,
+    /// Not at all: it matches everything, in every namespace.
+    All,
 }
 
 /// A valid pattern. Clones share its text.
@@ -88,6 +90,14 @@ impl Pattern {
     pub fn redis(text: &[u8], syntax: Syntax) -> Self {
         assert_ne!(syntax, Syntax::Wildcard, "wildcards have to be parsed");
         Self { text: text.into(), syntax }
+    }
+
+    pub fn all() -> Self {
+        Self { text: Arc::default(), syntax: Syntax::All }
+    }
+
+    pub fn shared_text(&self) -> Arc<[u8]> {
+        self.text.clone()
     }
 
     pub fn as_bytes(&self) -> &[u8] {

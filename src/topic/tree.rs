@@ -18,6 +18,7 @@ pub struct TopicTree<T> {
     literals: [HashMap<Arc<[u8]>, T>; 2],
     globs: GlobIndex<T>,
     root: Node<T>,
+    all: Option<T>,
 }
 
 struct Node<T> {
@@ -36,6 +37,7 @@ enum Home {
     Literals(usize),
     Globs,
     Tree,
+    All,
 }
 
 fn home(pattern: &Pattern) -> Home {
@@ -44,6 +46,7 @@ fn home(pattern: &Pattern) -> Home {
         Syntax::Shard => Home::Literals(Namespace::Shards as usize),
         Syntax::Glob => Home::Globs,
         Syntax::Wildcard => Home::Tree,
+        Syntax::All => Home::All,
     }
 }
 
@@ -68,7 +71,12 @@ fn steps(pattern: &Pattern) -> impl Iterator<Item = Step<'_>> {
 
 impl<T> Default for TopicTree<T> {
     fn default() -> Self {
-        Self { literals: Default::default(), globs: GlobIndex::default(), root: Node::default() }
+        Self {
+            literals: Default::default(),
+            globs: GlobIndex::default(),
+            root: Node::default(),
+            all: None,
+        }
     }
 }
 
@@ -97,6 +105,7 @@ impl<T> TopicTree<T> {
         match home(pattern) {
             Home::Literals(namespace) => return self.literals[namespace].get(pattern.as_bytes()),
             Home::Globs => return self.globs.get(pattern.as_bytes()),
+            Home::All => return self.all.as_ref(),
             Home::Tree => {}
         }
         let mut node = &self.root;
@@ -121,6 +130,7 @@ impl<T> TopicTree<T> {
                 return self.literals[namespace].entry(pattern.text.clone()).or_default();
             }
             Home::Globs => return self.globs.get_or_default(&pattern.text),
+            Home::All => return self.all.get_or_insert_default(),
             Home::Tree => {}
         }
         let mut node = &mut self.root;
@@ -140,6 +150,7 @@ impl<T> TopicTree<T> {
         match home(pattern) {
             Home::Literals(namespace) => self.literals[namespace].remove(pattern.as_bytes()),
             Home::Globs => self.globs.remove(pattern.as_bytes()),
+            Home::All => self.all.take(),
             Home::Tree => self.root.remove(pattern, steps(pattern)),
         }
     }
@@ -158,6 +169,7 @@ impl<T> TopicTree<T> {
         if let Some(value) = self.literals[namespace as usize].get(topic) {
             visit(value);
         }
+        self.all.iter().for_each(&mut visit);
         if namespace == Namespace::Shards {
             return steps;
         }
@@ -176,7 +188,10 @@ impl<T> TopicTree<T> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.literals.iter().all(HashMap::is_empty) && self.globs.is_empty() && self.root.is_empty()
+        self.literals.iter().all(HashMap::is_empty)
+            && self.globs.is_empty()
+            && self.root.is_empty()
+            && self.all.is_none()
     }
 }
 

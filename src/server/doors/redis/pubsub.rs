@@ -89,7 +89,7 @@ fn acknowledge(
             follow(globs);
             "p"
         }
-        Syntax::Literal | Syntax::Wildcard => "",
+        _ => "",
     };
     let count = if syntax == Syntax::Shard { *shards as usize } else { total - *shards as usize };
     call.push(|reply| {

@@ -1,0 +1,96 @@
+//! A worker as the others know it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::link::{Features, Greeting, NodeId};
+
+/// What a worker does for requests. By default it is both.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Roles {
+    /// It has clients, and knows where every other client is.
+    #[default]
+    Both,
+    /// It has clients, and leaves finding the others to a router.
+    Gateway,
+    /// It finds clients for gateways, and has none itself.
+    Router,
+}
+
+impl Roles {
+    pub(crate) fn is_gateway(self) -> bool {
+        self != Roles::Router
+    }
+
+    pub(crate) fn is_router(self) -> bool {
+        self != Roles::Gateway
+    }
+
+    pub(crate) fn names(self) -> &'static [&'static str] {
+        match self {
+            Roles::Both => &["gateway", "router"],
+            Roles::Gateway => &["gateway"],
+            Roles::Router => &["router"],
+        }
+    }
+
+    pub(crate) fn from_names(names: &[String]) -> Self {
+        let has = |role: &str| names.iter().any(|name| name.eq_ignore_ascii_case(role));
+        match (has("gateway"), has("router")) {
+            (true, false) => Roles::Gateway,
+            (false, true) => Roles::Router,
+            _ => Roles::Both,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "Record", try_from = "Record")]
+pub struct Member {
+    pub id: NodeId,
+    /// The host and port to dial for a link.
+    pub address: String,
+    pub roles: Roles,
+}
+
+/// A member as JSON has it.
+#[derive(Serialize, Deserialize)]
+struct Record {
+    id: String,
+    address: String,
+    roles: Vec<String>,
+}
+
+impl From<Member> for Record {
+    fn from(Member { id, address, roles }: Member) -> Self {
+        let roles = roles.names().iter().map(|&name| name.into()).collect();
+        Self { id: id.to_string(), address, roles }
+    }
+}
+
+impl TryFrom<Record> for Member {
+    type Error = &'static str;
+
+    fn try_from(Record { id, address, roles }: Record) -> Result<Self, Self::Error> {
+        let id = u64::from_str_radix(&id, 16).or(Err("a node's id is not hexadecimal"))?;
+        if address.len() > 300 || !address.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err("a node's address is not a host and a port");
+        }
+        Ok(Self { id: NodeId(id), address, roles: Roles::from_names(&roles) })
+    }
+}
+
+pub fn random_node_id() -> NodeId {
+    NodeId(u64::from_ne_bytes(random()).max(1))
+}
+
+/// A greeting with a fresh nonce.
+pub fn greeting(node: NodeId, features: Features) -> Greeting {
+    Greeting { features, node, nonce: random() }
+}
+
+fn random<const BYTES: usize>() -> [u8; BYTES] {
+    let mut bytes = [0; BYTES];
+    getrandom::fill(&mut bytes).expect("the system has a source of randomness");
+    bytes
+}

@@ -1,0 +1,7 @@
+//! The cluster: who is in it, whom to dial, and what each worker wants from its sources.
+//!
+//! Only `membership` does I/O or reads a clock, on threads of its own.
+
+mod member;
+
+pub use member::{Member, Roles, greeting, random_node_id};

@@ -1,0 +1,165 @@
+//! FORWARD frames: a call on its way to a client, or its outcome on the way back.
+
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::frame::HOP_BYTES;
+use super::message::{payload_frame, read_name, read_payload};
+use super::{Command, Cursor, Fault, Frame, Key, NodeId};
+use crate::message::{Failure, Kind, Outcome, Parcel};
+
+/// The caller's connection, its gateway and a router, with one to spare.
+const MOST_HOPS: usize = 4;
+const OID_BYTES: usize = 8;
+/// The TYPE header of an outcome is this plus its place in [`OUTCOMES`].
+const FIRST_OUTCOME_TYPE: usize = 16;
+const OUTCOMES: [Outcome; 9] = [
+    Outcome::Answered,
+    Outcome::Declined,
+    Outcome::Sent,
+    Outcome::Failed(Failure::NoRoute),
+    Outcome::Failed(Failure::Timeout),
+    Outcome::Failed(Failure::Disconnected),
+    Outcome::Failed(Failure::TooManyRequests),
+    Outcome::Failed(Failure::Backlogged),
+    Outcome::Failed(Failure::NoMemory),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hop {
+    Node(NodeId),
+    Connection(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Call {
+    Request { timeout: Duration },
+    OneWay,
+    Disconnect,
+    Outcome(Outcome),
+}
+
+/// The number under which the last hop awaits an outcome, or 0, and then the path so far. As bytes
+/// it is what a link has for a caller's `id`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ReturnAddress(SmallVec<[u8; OID_BYTES + (MOST_HOPS + 1) * HOP_BYTES]>);
+
+impl ReturnAddress {
+    /// For a call that starts at a connection of this node.
+    pub fn of_connection(id: u64) -> Self {
+        Self::from_bytes(&[0; OID_BYTES]).then(Hop::Connection(id))
+    }
+
+    /// Takes what [`as_bytes`](Self::as_bytes) gave.
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        Self(SmallVec::from_slice(bytes))
+    }
+
+    /// Adds the node that passes the call on, and the number that it awaits.
+    pub fn through(mut self, node: NodeId, oid: u64) -> Self {
+        self.0[..OID_BYTES].copy_from_slice(&oid.to_be_bytes());
+        self.then(Hop::Node(node))
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn oid(&self) -> u64 {
+        Cursor(&self.0).number::<OID_BYTES>().expect("it begins with one")
+    }
+
+    pub fn hops(&self) -> impl DoubleEndedIterator<Item = Hop> {
+        self.0[OID_BYTES..].as_chunks::<HOP_BYTES>().0.iter().map(|&[flag, id @ ..]| match flag {
+            0 => Hop::Node(NodeId(u64::from_be_bytes(id))),
+            _ => Hop::Connection(u64::from_be_bytes(id)),
+        })
+    }
+
+    fn then(mut self, hop: Hop) -> Self {
+        let (flag, id) = match hop {
+            Hop::Node(NodeId(id)) => (0, id),
+            Hop::Connection(id) => (1, id),
+        };
+        self.0.push(flag);
+        self.0.extend_from_slice(&id.to_be_bytes());
+        self
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Forward<'a> {
+    pub call: Call,
+    /// The node at which it ends; nothing if a router is to choose.
+    pub destination: Option<NodeId>,
+    pub back: ReturnAddress,
+    /// Its `id` is not sent.
+    pub parcel: Parcel<'a>,
+}
+
+impl<'a> Forward<'a> {
+    pub fn read(frame: &Frame<'a>, max_message: usize) -> Result<Self, Fault> {
+        let call = match frame.numeric_header::<1>(Key::Type)?.unwrap_or(0) as usize {
+            1 => {
+                let millis = frame.numeric_header::<8>(Key::Timeout)?;
+                Call::Request { timeout: millis.map_or(Duration::MAX, Duration::from_millis) }
+            }
+            2 => Call::OneWay,
+            3 => Call::Disconnect,
+            code => {
+                let outcome = OUTCOMES.get(code.wrapping_sub(FIRST_OUTCOME_TYPE));
+                Call::Outcome(
+                    *outcome
+                        .ok_or_else(|| Fault::new(format!("unknown type {code} of FORWARD")))?,
+                )
+            }
+        };
+        if !(1..=MOST_HOPS).contains(&(frame.hops.len() / HOP_BYTES)) {
+            return Err(Fault::new(format!("a path must have 1 to {MOST_HOPS} hops")));
+        }
+        let (kind, body) = read_payload(frame, max_message)?;
+        if matches!(call, Call::Outcome(Outcome::Answered | Outcome::Declined))
+            && kind != Kind::Json
+        {
+            return Err(Fault::new("an answer is not JSON"));
+        }
+        let oid = frame.numeric_header::<OID_BYTES>(Key::Oid)?.unwrap_or(0);
+        let mut back = ReturnAddress::from_bytes(&oid.to_be_bytes());
+        back.0.extend_from_slice(frame.hops);
+        let (to, from) = (read_name(frame, Key::To)?, read_name(frame, Key::From)?);
+        let destination = (frame.destination != 0).then_some(NodeId(frame.destination));
+        Ok(Self {
+            call,
+            destination,
+            back,
+            parcel: Parcel { to, from, kind, body, ..Parcel::EMPTY },
+        })
+    }
+
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let Parcel { to, from, kind, body, .. } = self.parcel;
+        let (code, timeout) = match self.call {
+            Call::Request { timeout } => {
+                // Rounded up, so that it is the caller's own node that ends the wait.
+                (1, Some((timeout.as_millis() as u64 + 1).to_be_bytes()))
+            }
+            Call::OneWay => (2, None),
+            Call::Disconnect => (3, None),
+            Call::Outcome(outcome) => {
+                let place = OUTCOMES.iter().position(|&known| known == outcome);
+                (FIRST_OUTCOME_TYPE + place.expect("every outcome is listed"), None)
+            }
+        };
+        // An empty body would be malformed JSON.
+        let kind = if body.is_empty() { Kind::Bytes } else { kind };
+        let ((oid, hops), code) = (self.back.0.split_at(OID_BYTES), [code as u8]);
+        let mut frame = payload_frame(Command::Forward, from, kind, body)
+            .with(Key::Type, &code[..])
+            .with(Key::To, Some(to).filter(|to| !to.is_empty()))
+            .with(Key::Oid, oid)
+            .with(Key::Timeout, timeout.as_ref().map(|millis| &millis[..]));
+        (frame.destination, frame.hops) = (self.destination.map_or(0, |node| node.0), hops);
+        frame.write(out);
+    }
+}

@@ -1,0 +1,168 @@
+//! The start of a link: greetings, and proofs that both sides have the cluster key.
+
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
+
+use super::{Command, Cursor, Fault, Frame, Key, NodeId};
+use crate::protocol::Secret;
+
+const MAGIC: &[u8] = b"FANFARE";
+const VERSION: u8 = 1;
+const GREETING_BYTES: usize = 36;
+const PROOF_BYTES: usize = 32;
+/// All that a stranger can make us hold.
+const MOST_PROOF_FRAME_BYTES: usize = 1024;
+/// Further keys are accepted, but not offered.
+const MOST_PROOFS: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Dialer,
+    Listener,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Features {
+    /// The source wants its messages confirmed.
+    pub confirms: bool,
+    /// The source is a router, and wants client names.
+    pub router: bool,
+    /// The source may have published while it had no link to this worker.
+    pub missed: bool,
+    /// The connection is to a master, and carries membership.
+    pub membership: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Greeting {
+    pub features: Features,
+    pub node: NodeId,
+    /// Random for each connection.
+    pub nonce: [u8; 16],
+}
+
+/// What the other side has proved about itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Introduction {
+    pub features: Features,
+    pub node: NodeId,
+    /// The largest payload that it takes, if it is a worker.
+    pub max_message: Option<usize>,
+}
+
+pub struct Handshake {
+    side: Side,
+    own: Vec<u8>,
+    has_greeted: bool,
+    is_membership: bool,
+    max_message: Option<[u8; 4]>,
+    /// The bytes too, since proofs cover feature bits that we do not know.
+    other: Option<(Greeting, [u8; GREETING_BYTES])>,
+}
+
+impl Greeting {
+    fn encode(&self) -> Vec<u8> {
+        let Features { confirms, router, missed, membership } = self.features;
+        let bits = [membership, missed, router, confirms]
+            .into_iter()
+            .fold(0, |bits, is_set| bits << 1 | u32::from(is_set));
+        [MAGIC, &[VERSION], &bits.to_be_bytes(), &self.node.0.to_be_bytes(), &self.nonce].concat()
+    }
+
+    /// Refuses another protocol or version by its first wrong byte.
+    fn parse(input: &mut &[u8]) -> Result<Option<(Self, [u8; GREETING_BYTES])>, Fault> {
+        if input.iter().zip(MAGIC).any(|(found, expected)| found != expected) {
+            return Err(Fault::new("it does not speak the link protocol; is this the right port?"));
+        }
+        if let Some(version) = input.get(MAGIC.len()).filter(|&&version| version != VERSION) {
+            return Err(Fault::new(format!("unknown link version {version}; this is {VERSION}")));
+        }
+        let Some((&bytes, rest)) = input.split_first_chunk::<GREETING_BYTES>() else {
+            return Ok(None);
+        };
+        *input = rest;
+        let mut cursor = Cursor(&bytes[MAGIC.len() + 1..]);
+        let (bits, node) = (cursor.number::<4>()?, NodeId(cursor.number::<8>()?));
+        let [confirms, router, missed, membership] = [1, 2, 4, 8].map(|bit| bits & bit != 0);
+        let features = Features { confirms, router, missed, membership };
+        let nonce = cursor.0.try_into().expect("the nonce is what is left");
+        Ok(Some((Self { features, node, nonce }, bytes)))
+    }
+}
+
+impl Handshake {
+    pub fn new(side: Side, greeting: Greeting, max_message: Option<usize>) -> Self {
+        Self {
+            side,
+            own: greeting.encode(),
+            has_greeted: false,
+            is_membership: greeting.features.membership,
+            max_message: max_message.map(|bytes| (bytes as u32).to_be_bytes()),
+            other: None,
+        }
+    }
+
+    /// Consumes input, and appends what is to be sent. The first call, which needs no input, sends
+    /// the greeting. Once it has returned the introduction, the rest of the input is frames.
+    pub fn feed(
+        &mut self,
+        input: &mut &[u8],
+        keys: &[Secret],
+        out: &mut Vec<u8>,
+    ) -> Result<Option<Introduction>, Fault> {
+        if !std::mem::replace(&mut self.has_greeted, true) {
+            out.extend_from_slice(&self.own);
+        }
+        if self.other.is_none() {
+            self.other = Greeting::parse(input)?;
+            let Some((other, _)) = self.other else { return Ok(None) };
+            if other.features.membership != self.is_membership {
+                return Err(Fault::new("a master's address and a worker's are mixed up"));
+            }
+            if self.side == Side::Dialer {
+                self.write_proof(keys, out);
+            }
+        }
+        let Some(frame) = Frame::parse(input, MOST_PROOF_FRAME_BYTES)? else { return Ok(None) };
+        match frame.command {
+            Command::Proof => self.check_proof(frame.body, keys)?,
+            Command::Goodbye => return Err(Fault::from_peer(frame.body)),
+            other => return Err(Fault::unexpected(other)),
+        }
+        // Only now, so that a stranger gets nothing to guess the key against.
+        if self.side == Side::Listener {
+            self.write_proof(keys, out);
+        }
+        let (Greeting { features, node, .. }, _) = self.other.expect("it has greeted");
+        let max_message = frame.numeric_header::<4>(Key::MaxMessage)?.map(|bytes| bytes as usize);
+        Ok(Some(Introduction { features, node, max_message }))
+    }
+
+    fn write_proof(&self, keys: &[Secret], out: &mut Vec<u8>) {
+        let proof = |key| self.mac(key, self.side).finalize().into_bytes();
+        let proofs: Vec<u8> = keys.iter().take(MOST_PROOFS).flat_map(proof).collect();
+        let max_message = self.max_message.as_ref().map(|bytes| &bytes[..]);
+        Frame::new(Command::Proof, &proofs).with(Key::MaxMessage, max_message).write(out);
+    }
+
+    fn check_proof(&self, proofs: &[u8], keys: &[Secret]) -> Result<(), Fault> {
+        let prover = if self.side == Side::Dialer { Side::Listener } else { Side::Dialer };
+        let is_proved = |key| {
+            let mac = self.mac(key, prover);
+            proofs.chunks(PROOF_BYTES).any(|proof| mac.clone().verify_slice(proof).is_ok())
+        };
+        match keys.is_empty() || keys.iter().any(is_proved) {
+            true => Ok(()),
+            false if proofs.is_empty() => Err(Fault::new("only one side has a cluster key")),
+            false => Err(Fault::new("wrong cluster key")),
+        }
+    }
+
+    fn mac(&self, key: &Secret, prover: Side) -> Hmac<Sha256> {
+        let (own, other) = (&self.own[..], &self.other.as_ref().expect("it has greeted").1[..]);
+        let [first, second] = if self.side == Side::Dialer { [own, other] } else { [other, own] };
+        let label: &[u8] = if prover == Side::Dialer { b"dialer" } else { b"listener" };
+        let mac = Hmac::new_from_slice(key.reveal()).expect("HMAC takes a key of any length");
+        mac.chain_update(label).chain_update(first).chain_update(second)
+    }
+}

@@ -1,0 +1,75 @@
+//! MESSAGE frames, and the checks that keep what a link brings from breaking a subscriber.
+
+use super::{Command, Fault, Frame, Key};
+use crate::message::{Kind, MOST_NAME_BYTES, Message};
+use crate::record::json;
+use crate::topic::{MOST_TOPIC_BYTES, Namespace};
+
+#[inline]
+pub fn write_message(message: Message<'_>, out: &mut Vec<u8>) {
+    payload_frame(Command::Message, message.from, message.kind, message.payload)
+        .with(Key::Topic, message.topic)
+        .with(Key::Shard, (message.namespace == Namespace::Shards).then_some(&[][..]))
+        .write(out);
+}
+
+#[inline]
+pub fn read_message<'a>(frame: &Frame<'a>, max_message: usize) -> Result<Message<'a>, Fault> {
+    let topic = frame.header(Key::Topic).filter(|topic| topic.len() <= MOST_TOPIC_BYTES);
+    let topic = topic.ok_or_else(|| Fault::new("a message's topic is missing or too long"))?;
+    let namespace = frame.header(Key::Shard).map_or(Namespace::Topics, |_| Namespace::Shards);
+    let (kind, payload) = read_payload(frame, max_message)?;
+    Ok(Message { namespace, topic, from: read_name(frame, Key::From)?, kind, payload })
+}
+
+#[inline]
+pub(super) fn payload_frame<'a>(
+    command: Command,
+    from: &'a [u8],
+    kind: Kind,
+    payload: &'a [u8],
+) -> Frame<'a> {
+    let kind: Option<&[u8]> = match kind {
+        Kind::Bytes => None,
+        Kind::Json => Some(&[1]),
+        Kind::Text => Some(&[2]),
+        Kind::Binary => Some(&[3]),
+    };
+    let from = Some(from).filter(|from| !from.is_empty());
+    Frame::new(command, payload).with(Key::Kind, kind).with(Key::From, from)
+}
+
+#[inline]
+pub(super) fn read_payload<'a>(
+    frame: &Frame<'a>,
+    max_message: usize,
+) -> Result<(Kind, &'a [u8]), Fault> {
+    let (body, len) = (frame.body, frame.body.len());
+    if len > max_message {
+        return Err(Fault::new(format!(
+            "a payload of {len} bytes is over max-message, {max_message}"
+        )));
+    }
+    Ok(match frame.numeric_header::<1>(Key::Kind)? {
+        Some(1 | 2) if simdutf8::basic::from_utf8(body).is_err() => {
+            return Err(Fault::new("a payload of text or JSON is not UTF-8"));
+        }
+        Some(1) => {
+            let malformed = |why| Fault::new(format!("a payload is malformed JSON: {why}"));
+            (Kind::Json, json::validate(body).map_err(malformed)?)
+        }
+        Some(2) => (Kind::Text, body),
+        Some(3) => (Kind::Binary, body),
+        _ => (Kind::Bytes, body),
+    })
+}
+
+/// Empty if the header is absent.
+#[inline]
+pub(super) fn read_name<'a>(frame: &Frame<'a>, key: Key) -> Result<&'a [u8], Fault> {
+    match frame.header(key) {
+        None => Ok(&[]),
+        Some(name) if name.len() <= MOST_NAME_BYTES && str::from_utf8(name).is_ok() => Ok(name),
+        Some(_) => Err(Fault::new("a client's name is too long, or not UTF-8")),
+    }
+}
