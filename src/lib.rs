@@ -47,11 +47,17 @@ pub use server::{Backend, Config, Error, Server, StopHandle};
 #[doc(hidden)]
 pub mod internals {
     pub use crate::buffer::{Pool, Write, Written};
+    pub use crate::cluster::membership::Master;
     pub use crate::reactor::{Backend, Event, EventLoop, ReadBuffer, SendProgress, Token, Wait};
     pub use crate::server::{Core, Node, Stats};
 
     pub mod fanout {
         pub use crate::fanout::{Fanout, Limits, Window};
+    }
+
+    pub mod membership {
+        pub use crate::cluster::membership::{Access, ClusterUrl, Error, Watch};
+        pub use crate::cluster::{Member, Roles};
     }
 
     pub mod message {

@@ -2,9 +2,14 @@
 //!
 //! Only this folder knows about flags, variables, files, signals and exit statuses.
 
+mod cluster;
 mod config_file;
+mod master;
+mod nodes;
+mod process;
 mod publish;
 mod request;
+mod secrets;
 mod serve;
 mod subscribe;
 mod text;
@@ -16,6 +21,7 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::client::{self, ServerUrl};
+use crate::cluster::membership;
 
 /// A pub/sub server that sends messages to very many connections.
 #[derive(Parser)]
@@ -28,9 +34,11 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(Box<serve::Serve>),
+    Master(master::Master),
     Pub(publish::Publish),
     Sub(subscribe::Subscribe),
     Request(request::Request),
+    Nodes(nodes::Nodes),
 }
 
 /// What every client command takes.
@@ -61,6 +69,12 @@ impl From<client::Error> for Failure {
     }
 }
 
+impl From<membership::Error> for Failure {
+    fn from(error: membership::Error) -> Self {
+        Failure::Failed(error.to_string())
+    }
+}
+
 impl From<crate::Error> for Failure {
     fn from(error: crate::Error) -> Self {
         match error {
@@ -73,9 +87,11 @@ impl From<crate::Error> for Failure {
 pub fn main() -> ExitCode {
     let Err(failure) = parse().and_then(|cli| match cli.command {
         Command::Serve(serve) => serve.run(),
+        Command::Master(master) => master.run(),
         Command::Pub(publish) => publish.run(),
         Command::Sub(subscribe) => subscribe.run(),
         Command::Request(request) => request.run(),
+        Command::Nodes(nodes) => nodes.run(),
     }) else {
         return ExitCode::SUCCESS;
     };

@@ -3,5 +3,6 @@
 //! Only `membership` does I/O or reads a clock, on threads of its own.
 
 mod member;
+pub mod membership;
 
 pub use member::{Member, Roles, greeting, random_node_id};

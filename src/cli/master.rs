@@ -1,0 +1,52 @@
+//! `fanfare master`
+
+use std::net::SocketAddr;
+
+use clap::Args;
+use clap::builder::BoolishValueParser;
+
+use super::cluster::KeyOptions;
+use super::process::{StopSignals, start_logging};
+use super::{Failure, units};
+use crate::cluster::membership;
+use crate::reactor::os;
+
+/// Keep the list of a cluster's workers
+///
+/// It carries no messages and stores nothing, and a cluster goes on working while it is down.
+#[derive(Args)]
+pub struct Master {
+    /// The address for workers and producers; port 0 picks a free one
+    #[arg(long, env = "FANFARE_MASTER_LISTEN", value_name = "ADDR", value_parser = units::address)]
+    #[arg(default_value = "127.0.0.1:6030")]
+    listen: SocketAddr,
+    #[command(flatten)]
+    keys: KeyOptions,
+    /// Listen on an address other than loopback without a key, though anyone may then join
+    #[arg(long, env = "FANFARE_ALLOW_ANONYMOUS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    allow_anonymous: Option<bool>,
+}
+
+impl Master {
+    pub fn run(self) -> Result<(), Failure> {
+        let (address, keys) = (self.listen, self.keys.read()?);
+        let is_guarded = address.ip().to_canonical().is_loopback() || !keys.is_empty();
+        if !is_guarded && self.allow_anonymous != Some(true) {
+            return Err(Failure::Usage(format!(
+                "--listen {address} is not a loopback address, and anyone who reaches it could \
+                 join the cluster; add --cluster-key, or --allow-anonymous if that is intended"
+            )));
+        }
+        start_logging();
+        if let Err(error) = os::raise_descriptor_limit() {
+            tracing::warn!(%error, "cannot raise the limit on descriptors");
+        }
+        let signals = StopSignals::catch()?;
+        let master = membership::Master::start(address, keys)
+            .map_err(|source| crate::Error::Listen { address, source })?;
+        tracing::info!(address = %master.local_addr(), "listening");
+        signals.on_first(master.stopper());
+        master.wait().map_err(|error| Failure::Failed(format!("the master failed: {error}")))
+    }
+}

@@ -1,0 +1,48 @@
+//! `fanfare nodes`
+
+use std::io::{self, Write};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::cluster::{AccessOptions, UrlParser};
+use super::process::start_logging;
+use super::{Failure, is_still_read};
+use crate::cluster::Member;
+use crate::cluster::membership::{ClusterUrl, Watch};
+
+/// Contact fails sooner by itself, unless a name lookup hangs or a master never sends its list.
+const MOST_WAIT: Duration = Duration::from_secs(15);
+
+/// List a cluster's workers: the id, the address and the roles of each
+#[derive(Args)]
+pub struct Nodes {
+    /// master://HOST:PORT, or etcd://HOST:PORT,HOST:PORT/NAME
+    #[arg(long, env = "FANFARE_CLUSTER", value_name = "URL", value_parser = UrlParser)]
+    #[arg(hide_env_values = true)]
+    cluster: ClusterUrl,
+    #[command(flatten)]
+    access: AccessOptions,
+}
+
+impl Nodes {
+    pub fn run(self) -> Result<(), Failure> {
+        start_logging();
+        let (sender, updates) = mpsc::sync_channel(1);
+        let on_update = move |update| _ = sender.try_send(update);
+        let _watch = Watch::start(self.cluster.clone(), self.access.read()?, None, on_update)?;
+        let members = updates.recv_timeout(MOST_WAIT).map_err(|_| {
+            let cluster = &self.cluster;
+            Failure::Failed(format!("no list from {cluster} in {MOST_WAIT:?}; check the address"))
+        })??;
+        if members.is_empty() {
+            eprintln!("{} has no workers", self.cluster);
+        }
+        let width = members.iter().map(|member| member.address.len()).max().unwrap_or(0);
+        let printed = members.iter().try_for_each(|Member { id, address, roles }| {
+            writeln!(io::stdout(), "{id}  {address:width$}  {}", roles.names().join(","))
+        });
+        is_still_read(printed).map(drop)
+    }
+}

@@ -1,0 +1,66 @@
+//! The master's list.
+
+use std::collections::BTreeMap;
+
+use crate::cluster::Member;
+use crate::protocol::link::{Fault, NodeId};
+
+/// Every node takes a frame with a body of this size. It holds some 1,500 workers.
+const MOST_LIST_BYTES: usize = 128 << 10;
+
+pub struct Roster {
+    entries: BTreeMap<NodeId, Entry>,
+    /// The body of a MEMBERS frame.
+    list: String,
+    /// Grows with each change. It is never 0.
+    version: u64,
+}
+
+struct Entry {
+    json: String,
+    /// A worker may be back on a new connection before its old one has timed out.
+    connection: usize,
+}
+
+impl Roster {
+    pub fn new() -> Self {
+        Self { entries: BTreeMap::new(), list: "[]".into(), version: 1 }
+    }
+
+    pub fn list(&self) -> &[u8] {
+        self.list.as_bytes()
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// Takes the body of a REGISTER.
+    pub fn add(&mut self, body: &[u8], connection: usize) -> Result<NodeId, Fault> {
+        let member: Member = serde_json::from_slice(body)
+            .map_err(|why| Fault::new(format!("a REGISTER is not a member: {why}")))?;
+        let json = serde_json::to_string(&member).expect("it is JSON");
+        let replaced_bytes = self.entries.get(&member.id).map_or(0, |old| old.json.len() + 1);
+        if self.list.len() + json.len() + 1 - replaced_bytes > MOST_LIST_BYTES {
+            return Err(Fault::new("the list of members is full"));
+        }
+        tracing::info!(id = %member.id, at = member.address, "a worker joined");
+        self.entries.insert(member.id, Entry { json, connection });
+        self.encode();
+        Ok(member.id)
+    }
+
+    pub fn remove(&mut self, id: NodeId, connection: usize) {
+        if self.entries.get(&id).is_some_and(|entry| entry.connection == connection) {
+            tracing::info!(%id, "a worker left");
+            self.entries.remove(&id);
+            self.encode();
+        }
+    }
+
+    fn encode(&mut self) {
+        let members: Vec<&str> = self.entries.values().map(|entry| &*entry.json).collect();
+        self.list = format!("[{}]", members.join(","));
+        self.version += 1;
+    }
+}

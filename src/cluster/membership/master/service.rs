@@ -1,0 +1,159 @@
+//! The master's loop. It waits on no one connection, so a stalled one costs the others nothing.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use mio::net::{TcpListener, TcpStream};
+use mio::{Events, Interest, Poll, Token};
+use slab::Slab;
+
+use super::channel::{self, Channel, End, TICK, Traffic};
+use super::complaints::Complaints;
+use super::roster::Roster;
+use crate::cluster::membership::stop::Stop;
+use crate::cluster::random_node_id;
+use crate::protocol::Secret;
+use crate::protocol::link::{Command, Fault, NodeId, Side};
+use crate::reactor::os;
+
+/// No list is sent for this long after a start, while the workers find the master again.
+const GATHERING_TIME: Duration = Duration::from_secs(1);
+/// A master that stood still for this long may have been given up, so it gathers again.
+const LONG_PAUSE: Duration = Duration::from_secs(3);
+const MOST_CONNECTIONS: usize = 10_000;
+const MOST_ACCEPTS_IN_TURN: usize = 256;
+const LISTENER: Token = Token(MOST_CONNECTIONS);
+
+pub struct Service {
+    poll: Poll,
+    listener: TcpListener,
+    node: NodeId,
+    keys: Vec<Secret>,
+    peers: Slab<Peer>,
+    roster: Roster,
+    gathering_until: Option<Instant>,
+    complaints: Complaints,
+    traffic: Arc<Traffic>,
+}
+
+struct Peer {
+    channel: Channel,
+    address: SocketAddr,
+    registered: Option<NodeId>,
+    /// Of the last list that it was sent. One that reads slowly skips those in between.
+    version: u64,
+}
+
+impl Service {
+    pub fn bind(listen: SocketAddr, keys: Vec<Secret>, traffic: Arc<Traffic>) -> io::Result<Self> {
+        let (poll, mut listener) =
+            (Poll::new()?, TcpListener::from_std(os::listen(listen)?.into()));
+        poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
+        Ok(Self {
+            poll,
+            listener,
+            node: random_node_id(),
+            keys,
+            peers: Slab::new(),
+            roster: Roster::new(),
+            gathering_until: Some(Instant::now() + GATHERING_TIME),
+            complaints: Complaints::new(),
+            traffic,
+        })
+    }
+
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.listener.local_addr()
+    }
+
+    pub fn run(mut self, stop: &Stop) -> io::Result<()> {
+        let _waker = channel::wake_on_stop(&self.poll, stop)?;
+        let (mut events, mut ticked) = (Events::with_capacity(1024), Instant::now());
+        while !stop.is_requested() {
+            channel::wait(&mut self.poll, &mut events, TICK.saturating_sub(ticked.elapsed()))?;
+            let (now, version) = (Instant::now(), self.roster.version());
+            if now - ticked >= LONG_PAUSE {
+                self.gathering_until = Some(now + GATHERING_TIME);
+            }
+            self.gathering_until.take_if(|until| now >= *until);
+
+            // On every turn, since no new event comes for connections that had to be left waiting.
+            self.accept()?;
+            for Token(key) in events.iter().map(|event| event.token()) {
+                if let Some(peer) = self.peers.get_mut(key) {
+                    peer.channel.note_event();
+                    self.serve(key);
+                }
+            }
+            if now - ticked >= TICK || self.roster.version() != version {
+                ticked = now;
+                self.complaints.tick(now);
+                let keys: Vec<usize> = self.peers.iter().map(|(key, _)| key).collect();
+                keys.into_iter().for_each(|key| self.serve(key));
+            }
+        }
+        Ok(())
+    }
+
+    fn accept(&mut self) -> io::Result<()> {
+        for _ in 0..MOST_ACCEPTS_IN_TURN {
+            match self.listener.accept() {
+                Ok((stream, address)) => {
+                    if let Err(why) = self.admit(stream, address) {
+                        self.complaints.add("refused a connection", address, why.to_string());
+                    }
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) => {
+                    let address = self.local_addr()?;
+                    self.complaints.add("cannot accept a connection", address, error.to_string());
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn admit(&mut self, stream: TcpStream, address: SocketAddr) -> io::Result<()> {
+        if self.peers.len() == MOST_CONNECTIONS {
+            return Err(io::Error::other(format!("there are {MOST_CONNECTIONS} already")));
+        }
+        let mut channel = Channel::new(stream, Side::Listener, self.node, self.traffic.clone());
+        channel.register(&self.poll, Token(self.peers.vacant_key()))?;
+        self.peers.insert(Peer { channel, address, registered: None, version: 0 });
+        Ok(())
+    }
+
+    fn serve(&mut self, key: usize) {
+        let Err(end) = self.exchange(key) else { return };
+        let mut peer = self.peers.remove(key);
+        if let End::Fault(fault) = &end {
+            _ = peer.channel.send(Command::Goodbye, fault.to_string().as_bytes());
+        }
+        if !matches!(end, End::Closed) {
+            self.complaints.add("dropped a connection", peer.address, end.to_string());
+        }
+        if let Some(id) = peer.registered {
+            self.roster.remove(id, key);
+        }
+    }
+
+    fn exchange(&mut self, key: usize) -> Result<(), End> {
+        let (peer, roster) = (&mut self.peers[key], &mut self.roster);
+        peer.channel.exchange(&self.keys, |frame| {
+            if frame.command != Command::Register || peer.registered.is_some() {
+                return Err(Fault::unexpected(frame.command));
+            }
+            peer.registered = Some(roster.add(frame.body, key)?);
+            Ok(())
+        })?;
+        let is_behind = peer.version != roster.version();
+        if is_behind && peer.channel.is_ready() && self.gathering_until.is_none() {
+            peer.version = roster.version();
+            peer.channel.send(Command::Members, roster.list())?;
+        }
+        Ok(())
+    }
+}

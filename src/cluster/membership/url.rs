@@ -1,0 +1,196 @@
+//! Where a cluster's membership is kept, as people write it.
+//!
+//! No error quotes the text: in a URL that is wrong, any part may be a password.
+
+use std::fmt;
+use std::net::Ipv6Addr;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use percent_encoding::percent_decode_str;
+
+use crate::protocol::Secret;
+
+const MASTER_PORT: u16 = 6030;
+const ETCD_PORT: u16 = 2379;
+const EXPECTED: &str = "expected master://HOST:PORT or etcd://HOST:PORT[,HOST:PORT]/NAME";
+
+#[derive(Clone, Debug)]
+pub struct ClusterUrl(pub(super) Keeper);
+
+#[derive(Clone, Debug)]
+pub(super) enum Keeper {
+    /// Its host and port.
+    Master(String),
+    Etcd(EtcdUrl),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct EtcdUrl {
+    pub is_tls: bool,
+    pub login: Option<Login>,
+    /// Hosts and ports; at least one.
+    pub endpoints: Vec<String>,
+    pub name: String,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Login {
+    pub user: String,
+    pub password: Password,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Password {
+    Given(Secret),
+    File(PathBuf),
+}
+
+impl FromStr for ClusterUrl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (scheme, rest) = text.trim().split_once("://").ok_or(EXPECTED)?;
+        let keeper = match &*scheme.to_ascii_lowercase() {
+            "master" => master(rest.trim_end_matches('/')),
+            "etcd" => etcd(rest, false),
+            "etcds" => etcd(rest, true),
+            _ => Err("unknown scheme"),
+        };
+        keeper.map(Self).map_err(|why| format!("{why}; {EXPECTED}"))
+    }
+}
+
+/// Leaves out the password.
+impl fmt::Display for ClusterUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Keeper::Master(address) => write!(f, "master://{address}"),
+            Keeper::Etcd(EtcdUrl { is_tls, login, endpoints, name }) => {
+                f.write_str(if *is_tls { "etcds://" } else { "etcd://" })?;
+                if let Some(login) = login {
+                    write!(f, "{}@", login.user.escape_debug())?;
+                }
+                write!(f, "{}/{name}", endpoints.join(","))
+            }
+        }
+    }
+}
+
+fn master(rest: &str) -> Result<Keeper, &'static str> {
+    if rest.contains(['@', ',', '/', '?']) {
+        return Err("a master has one address, and no user, name or query");
+    }
+    endpoint(rest, MASTER_PORT).map(Keeper::Master)
+}
+
+fn etcd(rest: &str, is_tls: bool) -> Result<Keeper, &'static str> {
+    let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+    let (credentials, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
+    let (endpoints, name) = rest.split_once('/').unwrap_or((rest, ""));
+    let login = login(credentials, query)?;
+    let endpoints = endpoints.split(',').map(|text| endpoint(text.trim(), ETCD_PORT));
+    let name = match decode(name.trim_end_matches('/'))? {
+        name if name.is_empty() => "default".into(),
+        // With a slash, one cluster's keys could lie among another's.
+        name if name.contains(|letter: char| letter == '/' || letter.is_control()) => {
+            return Err("a cluster's name cannot have a slash or a control character");
+        }
+        name => name,
+    };
+    Ok(Keeper::Etcd(EtcdUrl {
+        is_tls,
+        login,
+        endpoints: endpoints.collect::<Result<_, _>>()?,
+        name,
+    }))
+}
+
+fn login(credentials: &str, query: &str) -> Result<Option<Login>, &'static str> {
+    let file = match query.strip_prefix("password-file=") {
+        Some(path) if !path.is_empty() => Some(decode(path)?),
+        _ if query.is_empty() => None,
+        _ => {
+            return Err("the only query is ?password-file=PATH, and a password's ? is written %3F");
+        }
+    };
+    let (user, given) = credentials.split_once(':').unwrap_or((credentials, ""));
+    let password = match (user, given, file) {
+        ("", "", None) => return Ok(None),
+        ("", _, _) => return Err("a password needs a user, as in etcd://USER:PASSWORD@HOST"),
+        (_, "", None) => return Err("a user needs :PASSWORD or ?password-file=PATH"),
+        (_, "", Some(path)) => Password::File(path.into()),
+        (_, given, None) => Password::Given(decode(given)?.into()),
+        (_, _, Some(_)) => return Err("there is both a password and a password-file"),
+    };
+    Ok(Some(Login { user: decode(user)?, password }))
+}
+
+fn endpoint(text: &str, default_port: u16) -> Result<String, &'static str> {
+    let (host, port) = match text.rsplit_once(':') {
+        Some((host, port)) if !text.ends_with(']') => {
+            (host, port.parse().ok().filter(|&port| port > 0).ok_or("bad port")?)
+        }
+        _ => (text, default_port),
+    };
+    let is_in_name = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+    let is_valid = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+        Some(address) => address.parse::<Ipv6Addr>().is_ok(),
+        None => !host.is_empty() && host.bytes().all(is_in_name),
+    };
+    if is_valid { Ok(format!("{host}:{port}")) } else { Err("bad host") }
+}
+
+fn decode(text: &str) -> Result<String, &'static str> {
+    percent_decode_str(text).decode_utf8().map(Into::into).or(Err("a %-escape is not UTF-8"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ports_and_the_name_have_defaults() {
+        for (text, expected) in [
+            (" MASTER://h/ ", "master://h:6030"),
+            ("master://[::1]:7", "master://[::1]:7"),
+            ("etcd://[::1]", "etcd://[::1]:2379/default"),
+            ("etcds://a:1, b/caf%C3%A9/", "etcds://a:1,b:2379/café"),
+            ("etcd://ann@h/x?password-file=/run/a@b", "etcd://ann@h:2379/x"),
+        ] {
+            assert_eq!(text.parse::<ClusterUrl>().unwrap().to_string(), expected);
+        }
+    }
+
+    #[test]
+    fn a_password_is_decoded_and_never_shown() {
+        let url: ClusterUrl = "etcd://a%40b:hunter%3F:/@2@h".parse().unwrap();
+        assert!(!format!("{url} {url:?}").contains("hunter"));
+        let Keeper::Etcd(EtcdUrl { login: Some(login), .. }) = url.0 else { panic!("{url:?}") };
+        let Password::Given(password) = login.password else { panic!("{login:?}") };
+        assert_eq!((&*login.user, password.reveal()), ("a@b", &b"hunter?:/@2"[..]));
+    }
+
+    #[test]
+    fn a_wrong_url_is_explained_and_not_quoted() {
+        for (text, named) in [
+            ("hunter:6030", "expected master://"),
+            ("hunter://h", "scheme"),
+            ("master://", "bad host"),
+            ("master://::1", "bad host"),
+            ("master://h:0", "bad port"),
+            ("master://a,b", "one address"),
+            ("etcd://a,,b", "bad host"),
+            ("etcd://ann:hunter", "bad port"),
+            ("etcd://ann:a?hunter@h", "%3F"),
+            ("etcd://ann@h", "needs :PASSWORD"),
+            ("etcd://:hunter@h", "needs a user"),
+            ("etcd://ann:hunter@h?password-file=f", "both"),
+            ("etcd://ann:hunter%FF@h", "UTF-8"),
+            ("etcd://h/a%2Fnodes", "slash"),
+        ] {
+            let error = text.parse::<ClusterUrl>().unwrap_err();
+            assert!(error.contains(named) && !error.contains("hunter"), "{text}: {error}");
+        }
+    }
+}
