@@ -56,21 +56,23 @@ install_curl() {
 
 # Usage: install_environment NAME [PIP_FLAG...]
 #
-# Installs the packages that the folder NAME lists, from conda-forge and then from PyPI.
+# Installs the packages that the folder NAME lists, from conda-forge and then any from PyPI.
 install_environment() {
     local name=$1 prefix=$tools/$1 pins packages
     shift
     # The folder counts as a pin because an environment stops working when it is moved.
-    pins=$(echo "$prefix" && cat "$here/$name"/{conda-packages,requirements}.txt)
+    pins=$(echo "$prefix" && cat "$here/$name"/*.txt)
     if [[ -f $prefix/pins && $(<"$prefix/pins") == "$pins" ]]; then
         return
     fi
     echo "Installing $name into $prefix"
     mapfile -t packages <"$here/$name/conda-packages.txt"
     create_environment "$prefix" "${packages[@]}"
-    # The list is complete, and left to itself pip would pick versions that need another Python.
-    "$prefix/bin/python" -m pip install --quiet --no-warn-script-location --no-deps "$@" \
-        --requirement "$here/$name/requirements.txt"
+    if [[ -f $here/$name/requirements.txt ]]; then
+        # The list is complete, and left to itself pip would pick versions that need another Python.
+        "$prefix/bin/python" -m pip install --quiet --no-warn-script-location --no-deps "$@" \
+            --requirement "$here/$name/requirements.txt"
+    fi
     # Last, so that an interrupted installation is started again.
     echo "$pins" >"$prefix/pins"
 }
@@ -80,7 +82,14 @@ install_autobahn() {
     install_environment autobahn --no-python-version-warning
 }
 
+# OpenSSL makes the certificates of its checks.
+install_etcd() {
+    has openssl || install_system_package openssl "Install it."
+    install_environment etcd
+}
+
 install_chromium
 install_curl
+install_etcd
 install_environment redis --root-user-action=ignore
 install_autobahn

@@ -1,5 +1,6 @@
 //! Who is in the cluster. The list is kept by a master or by etcd, and followed on a thread.
 
+mod etcd;
 mod master;
 mod stop;
 mod url;
@@ -81,7 +82,7 @@ impl Watch {
             Keeper::Master(address) => {
                 Box::new(master::Client::new(address, access.keys, own.clone()))
             }
-            Keeper::Etcd(_) => return Err(Error::new("this build lacks etcd", "use a master")),
+            Keeper::Etcd(url) => Box::new(etcd::Client::new(url, &access, own.clone())?),
         };
         let stop = Arc::new(Stop::default());
         let shared = Arc::clone(&stop);
@@ -90,8 +91,10 @@ impl Watch {
             registry.leave();
             shared.confirm();
         });
-        let thread = thread.map_err(no_thread)?.thread().id();
-        Ok(Self { stop, thread })
+        let thread = thread.map_err(|why| {
+            Error::new(format!("cannot start a thread: {why}"), "raise the limit on processes")
+        })?;
+        Ok(Self { stop, thread: thread.thread().id() })
     }
 }
 
@@ -141,8 +144,4 @@ fn keep_following(
 fn jittered(time: Duration) -> Duration {
     let fraction = f64::from(getrandom::u32().unwrap_or_default()) / f64::from(u32::MAX);
     time.mul_f64(0.5 + fraction / 2.0)
-}
-
-fn no_thread(error: std::io::Error) -> Error {
-    Error::new(format!("cannot start a thread: {error}"), "raise the limit on processes")
 }
