@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use fanfare::internals::fanout::{Fanout, Limits, Window};
-use fanfare::internals::message::{Bundle, Kind, Message, Sealer};
+use fanfare::internals::message::{Bundle, Kind, Message, Origin, Sealer};
 use fanfare::internals::protocol::Format;
 use fanfare::internals::topic::Pattern;
 use fanfare::internals::{Pool, Write, Written};
@@ -75,7 +75,7 @@ fn prepare(shape: &Shape, now: Instant) -> (Fanout, Arc<Bundle>) {
     for _ in 0..shape.messages {
         let topic = format!("topic.{}", random.u32(..shape.topics));
         let message = Message::new(topic.as_bytes(), Kind::Text, &payload);
-        sealer.open.publish(random.u32(..shape.sockets), message, false);
+        sealer.open.publish(random.u32(..shape.sockets), message, Origin::Local);
     }
     (fanout, sealer.seal().unwrap())
 }

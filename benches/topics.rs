@@ -10,7 +10,7 @@ fn pattern(kind: &str, user: usize) -> Pattern {
     match kind {
         "literal" => Pattern::parse(format!("users.{user}.inbox").as_bytes()).unwrap(),
         "wildcard" => Pattern::parse(format!("users.{user}.*").as_bytes()).unwrap(),
-        _ => Pattern::redis(format!("users.{user}.*").as_bytes(), Syntax::Glob),
+        _ => Pattern::verbatim(format!("users.{user}.*").as_bytes(), Syntax::Glob),
     }
 }
 

@@ -40,6 +40,7 @@ mod server;
 #[doc(hidden)]
 pub mod cli;
 
+pub use cluster::Roles;
 pub use protocol::Secret;
 pub use server::{Backend, Config, Error, Server, StopHandle};
 
@@ -61,7 +62,7 @@ pub mod internals {
     }
 
     pub mod message {
-        pub use crate::message::{Bundle, Kind, Message, Sealer};
+        pub use crate::message::{Bundle, Kind, Message, Origin, Sealer};
     }
 
     pub mod protocol {

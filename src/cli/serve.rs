@@ -1,20 +1,17 @@
 //! `fanfare serve`
 
-use std::io::{self, IsTerminal};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
-use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::LevelFilter;
 
+use super::cluster::AccessOptions;
+use super::process::{StopSignals, start_logging};
 use super::{Failure, units};
 use crate::reactor::os;
-use crate::{Backend, Config, Server};
+use crate::{Backend, Config, Roles, Server};
 
 /// Run a server
 ///
@@ -55,7 +52,29 @@ pub struct Serve {
     #[arg(long, env = "FANFARE_ALLOW_ORIGIN", value_name = "ORIGIN", value_delimiter = ',')]
     allow_origin: Vec<String>,
     #[command(flatten)]
+    cluster: Cluster,
+    #[command(flatten)]
     limits: Limits,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+struct Cluster {
+    /// Join a cluster: master://HOST:PORT, or etcd://HOST:PORT[,HOST:PORT]/NAME
+    #[arg(long, env = "FANFARE_CLUSTER", value_name = "URL", hide_env_values = true)]
+    cluster: Option<String>,
+    /// The address for links from workers and producers [default: a free port beside --listen]
+    #[arg(long, env = "FANFARE_CLUSTER_LISTEN", value_name = "ADDR", value_parser = units::address)]
+    cluster_listen: Option<SocketAddr>,
+    /// The host, and perhaps the port, at which they reach it [default: that address]
+    #[arg(long, env = "FANFARE_ADVERTISE", value_name = "ADDR")]
+    advertise: Option<String>,
+    /// What this worker does for requests [default: gateway,router]
+    #[arg(long, env = "FANFARE_ROLE", value_delimiter = ',', ignore_case = true)]
+    #[arg(value_parser = ["gateway", "router"])]
+    role: Vec<String>,
+    #[command(flatten)]
+    access: AccessOptions,
 }
 
 #[derive(Args)]
@@ -124,23 +143,17 @@ impl Serve {
     pub fn run(self) -> Result<(), Failure> {
         start_logging();
         os::bound_allocator_slack();
-        // Before the server says that it is listening, so that no signal after that is missed.
-        let mut signals = Signals::new([SIGINT, SIGTERM])
-            .map_err(|error| Failure::Failed(format!("cannot handle signals: {error}")))?;
-        let server = Server::start(self.into_config())?;
+        let signals = StopSignals::catch()?;
+        let server = Server::start(self.into_config()?)?;
         let handle = server.stop_handle();
-        std::thread::spawn(move || {
-            if signals.forever().next().is_some() {
-                tracing::info!("stopping");
-                handle.stop();
-            }
-        });
+        signals.on_first(move || handle.stop());
         Ok(server.wait()?)
     }
 
-    fn into_config(self) -> Config {
-        let (default, limits) = (Config::default(), self.limits);
-        Config {
+    fn into_config(self) -> Result<Config, Failure> {
+        let (default, cluster, limits) = (Config::default(), self.cluster, self.limits);
+        let access = cluster.access.read()?;
+        Ok(Config {
             listen: self.listen.unwrap_or(default.listen),
             redis_listen: self.redis_listen,
             cores: self.cores,
@@ -154,6 +167,12 @@ impl Serve {
             greeting: self.greeting,
             allow_anonymous: self.allow_anonymous.unwrap_or(default.allow_anonymous),
             allow_origin: self.allow_origin.iter().map(|origin| origin.trim().into()).collect(),
+            cluster: cluster.cluster,
+            cluster_listen: cluster.cluster_listen,
+            advertise: cluster.advertise,
+            cluster_key: access.keys,
+            role: Roles::from_names(&cluster.role),
+            tls_ca: access.tls_ca,
             max_delay: limits.max_delay.unwrap_or(default.max_delay),
             max_message: limits.max_message.unwrap_or(default.max_message),
             max_backlog: limits.max_backlog.unwrap_or(default.max_backlog),
@@ -170,18 +189,6 @@ impl Serve {
             max_publish_rate: limits.max_publish_rate.filter(|&rate| rate > 0),
             request_timeout: limits.request_timeout.unwrap_or(default.request_timeout),
             max_requests: limits.max_requests.unwrap_or(default.max_requests),
-        }
+        })
     }
-}
-
-fn start_logging() {
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter.with_env_var("FANFARE_LOG").from_env_lossy())
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        // A log that nobody reads any more must not take the server down.
-        .log_internal_errors(false)
-        .init();
 }

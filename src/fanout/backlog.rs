@@ -25,6 +25,10 @@ pub(super) struct Backlog {
     added: u64,
     /// Some of the places, beyond `written`, at which no message is unfinished.
     boundaries: VecDeque<u64>,
+    /// Places that writing may not pass yet, each with the number that opens it.
+    gates: VecDeque<(u64, u64)>,
+    /// Whether its socket is full. If not, it is only gates that the bytes are waiting for.
+    pub awaits_room: bool,
     /// The largest message in it, of those that are too large to be joined with others.
     pub outsize_bytes: usize,
     /// For the list of slices. Chunks have their own charges.
@@ -32,13 +36,15 @@ pub(super) struct Backlog {
 }
 
 impl Backlog {
-    pub fn new(pool: &Pool) -> Self {
+    pub fn new(pool: &Pool, awaits_room: bool) -> Self {
         let (slices, boundaries) = (VecDeque::new(), VecDeque::new());
         Self {
             slices,
             written: 0,
             added: 0,
             boundaries,
+            gates: VecDeque::new(),
+            awaits_room,
             outsize_bytes: 0,
             charge: pool.charge(Account::Held),
         }
@@ -53,13 +59,33 @@ impl Backlog {
         self.owed_bytes() + self.charge.bytes()
     }
 
-    /// How many of its first slices make up about `most_bytes`, and their exact size.
-    pub fn front(&self, most_bytes: usize) -> (usize, usize) {
-        let (mut count, mut bytes) = (0, 0);
-        while let Some(slice) = self.slices.get(count).filter(|_| bytes < most_bytes) {
-            (count, bytes) = (count + 1, bytes + slice.len());
+    /// The bytes that are ahead of every gate.
+    pub fn writable_bytes(&self) -> usize {
+        (self.gates.front().map_or(self.added, |&(place, _)| place) - self.written) as usize
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.owed_bytes() == 0 && self.gates.is_empty()
+    }
+
+    /// Holds back all that is added from now on.
+    pub fn add_gate(&mut self, number: u64) {
+        if self.gates.back().is_none_or(|&(_, last)| last < number) {
+            self.gates.push_back((self.added, number));
         }
-        (count, bytes)
+    }
+
+    pub fn open_gates(&mut self, through: u64) {
+        while self.gates.pop_front_if(|&mut (_, number)| number <= through).is_some() {}
+    }
+
+    /// How many of its first slices have the next write, and the size of that.
+    pub fn front(&self, most_bytes: usize) -> (usize, usize) {
+        let (wanted, mut count, mut bytes) = (most_bytes.min(self.writable_bytes()), 0, 0);
+        while bytes < wanted {
+            (count, bytes) = (count + 1, bytes + self.slices[count].len());
+        }
+        (count, wanted)
     }
 
     pub fn slice(&self, index: usize) -> &[u8] {
@@ -130,6 +156,7 @@ impl Backlog {
         }
         self.copy(farewell);
         self.boundaries.clear();
+        self.gates.clear();
         self.added = boundary + farewell.len() as u64;
     }
 
@@ -189,7 +216,7 @@ mod tests {
     #[test]
     fn sockets_that_are_owed_the_same_tiny_messages_share_them() {
         let pool = Pool::new(1 << 30);
-        let mut backlogs: Vec<Backlog> = (0..50).map(|_| Backlog::new(&pool)).collect();
+        let mut backlogs: Vec<Backlog> = (0..50).map(|_| Backlog::new(&pool, true)).collect();
         for number in 0..10_000 {
             deliver(&[number as u8; 20], &mut backlogs);
         }
@@ -201,7 +228,7 @@ mod tests {
     #[test]
     fn a_socket_that_is_owed_little_does_not_keep_the_traffic_of_another_alive() {
         let pool = Pool::new(1 << 30);
-        let mut backlogs = vec![Backlog::new(&pool), Backlog::new(&pool)];
+        let mut backlogs = vec![Backlog::new(&pool, true), Backlog::new(&pool, true)];
         for number in 0..10_000 {
             let receivers = if number % 100 == 0 { 2 } else { 1 };
             deliver(&[(number / 100) as u8; 100], &mut backlogs[..receivers]);
@@ -217,7 +244,7 @@ mod tests {
     #[test]
     fn a_cut_lets_the_current_message_finish() {
         let pool = Pool::new(1 << 30);
-        let mut backlogs = [Backlog::new(&pool)];
+        let mut backlogs = [Backlog::new(&pool, true)];
         for number in 0..5 {
             deliver(&[number; 20_000], &mut backlogs);
         }

@@ -7,7 +7,7 @@ use super::{Fanout, NONE, Wire};
 
 /// A flush to so few goes ahead of the replies, so that a lone message is not delayed by its own
 /// confirm, and the confirm by only microseconds.
-const TINY_FLUSH_SOCKETS: usize = 8;
+pub(super) const TINY_FLUSH_SOCKETS: usize = 8;
 
 /// What a turn's writing came to.
 #[derive(Clone, Copy, Debug, Default)]

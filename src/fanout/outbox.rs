@@ -14,7 +14,7 @@ const BACKLOGGED_PER_LIMIT: usize = 128;
 /// Something about a socket that its owner has to act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notice {
-    /// It has begun a backlog.
+    /// It has not taken all that it was offered.
     Stalled,
     /// It has become [backlogged](Outboxes::is_backlogged), or is no longer.
     Backlogged(bool),
@@ -30,6 +30,8 @@ pub enum Notice {
 #[derive(Default)]
 pub struct Outbox {
     pub(super) backlog: Option<Box<Backlog>>,
+    /// All that has been written to it or added to its backlog.
+    pub offered_bytes: u64,
     pub(super) echo: bool,
     /// It is in the list of sockets that skip the window.
     pub(super) is_urgent: bool,
@@ -45,6 +47,8 @@ pub struct Outboxes {
     outboxes: Vec<Outbox>,
     /// Sockets that have room for some of their backlog.
     writable: VecDeque<u32>,
+    /// Sockets that were held back, each with the number that releases it.
+    held_back: VecDeque<(u32, u64)>,
     notices: VecDeque<(u32, Notice)>,
     most_backlog_bytes: usize,
     largest_growth_bytes: usize,
@@ -56,6 +60,7 @@ impl Outboxes {
         Self {
             outboxes: Vec::new(),
             writable: VecDeque::new(),
+            held_back: VecDeque::new(),
             notices: VecDeque::new(),
             most_backlog_bytes,
             largest_growth_bytes: 0,
@@ -69,8 +74,33 @@ impl Outboxes {
 
     /// The socket has room again.
     pub fn note_writable(&mut self, socket: u32) {
+        if let Some(backlog) = &mut self[socket].backlog {
+            backlog.awaits_room = false;
+        }
         if !std::mem::replace(&mut self[socket].is_in_writable, true) {
             self.writable.push_back(socket);
+        }
+    }
+
+    /// Keeps what has yet to be written to a socket in its backlog, until `number` is released.
+    /// Numbers that are outstanding together never fall.
+    pub fn hold_back(&mut self, socket: u32, number: u64) {
+        let outbox = &mut self.outboxes[socket as usize];
+        if !outbox.is_sealed {
+            let new = || Box::new(Backlog::new(&self.pool, false));
+            outbox.backlog.get_or_insert_with(new).add_gate(number);
+            self.held_back.push_back((socket, number));
+        }
+    }
+
+    pub fn release(&mut self, through: u64) {
+        while let Some((socket, _)) =
+            self.held_back.pop_front_if(|&mut (_, number)| number <= through)
+        {
+            if let Some(backlog) = &mut self[socket].backlog {
+                backlog.open_gates(through);
+                self.move_on(socket);
+            }
         }
     }
 
@@ -96,10 +126,12 @@ impl Outboxes {
     }
 
     /// Gives up on a socket's backlog: it gets the rest of the current message or a few, then
-    /// `farewell`, then nothing. Returns false, and does nothing, if there is no backlog.
+    /// `farewell`, then nothing. Returns false, and does nothing, if the socket is not full.
     pub fn cut(&mut self, socket: u32, farewell: &[u8]) -> bool {
         let outbox = &mut self[socket];
-        let Some(backlog) = &mut outbox.backlog else { return false };
+        let Some(backlog) = outbox.backlog.as_mut().filter(|backlog| backlog.awaits_room) else {
+            return false;
+        };
         backlog.cut(farewell);
         (outbox.is_sealed, outbox.is_ending) = (true, true);
         true
@@ -147,7 +179,7 @@ impl Outboxes {
         loop {
             let socket = self.writable.pop_front()?;
             self[socket].is_in_writable = false;
-            if self[socket].backlog.is_some() {
+            if self[socket].backlog.as_ref().is_some_and(|backlog| backlog.writable_bytes() > 0) {
                 return Some(socket);
             }
         }
@@ -167,7 +199,7 @@ impl Outboxes {
     ) {
         let backlog = self.outboxes[socket as usize].backlog.get_or_insert_with(|| {
             self.notices.push_back((socket, Notice::Stalled));
-            Box::new(Backlog::new(&self.pool))
+            Box::new(Backlog::new(&self.pool, true))
         });
         for piece in pieces {
             let skipped = taken.min(piece.span.len as usize);
@@ -193,13 +225,20 @@ impl Outboxes {
     pub(super) fn advance(&mut self, socket: u32, taken: usize, may_have_room: bool) {
         let backlog = self[socket].backlog.as_mut().expect("the bytes came from it");
         backlog.advance(taken);
-        if backlog.owed_bytes() == 0 {
-            self[socket].backlog = None;
+        backlog.awaits_room = !may_have_room;
+        if !may_have_room {
+            self.notify(socket, Notice::Stalled);
+        }
+        self.move_on(socket);
+        self.review_backlog(socket);
+    }
+
+    fn move_on(&mut self, socket: u32) {
+        if self[socket].backlog.take_if(|backlog| backlog.is_done()).is_some() {
             self.finish_if_done(socket);
-        } else if may_have_room {
+        } else if !self.backlog(socket).awaits_room {
             self.note_writable(socket);
         }
-        self.review_backlog(socket);
     }
 
     fn review_backlog(&mut self, socket: u32) {

@@ -6,8 +6,9 @@ use std::time::Instant;
 
 use smallvec::SmallVec;
 
+use super::flush::TINY_FLUSH_SOCKETS;
 use super::{Fanout, NONE};
-use crate::message::{Answer, Bundle, Envelope, Message, Op};
+use crate::message::{Answer, Bundle, Envelope, Message, Op, Origin};
 use crate::protocol::{Encoded, Encoder, Format};
 
 /// A few milliseconds of matching, after which the loop attends to its sockets.
@@ -41,10 +42,10 @@ impl Fanout {
                     if matched_topic.replace(publish.topic_key()) != Some(publish.topic_key()) {
                         self.find_groups(message);
                     }
-                    has_added |= self.publish(message, sender);
+                    has_added |= self.publish(message, sender, publish.origin == Origin::Link);
                 }
                 (_, Some(answers)) => {
-                    matched_topic.take_if(|_| matches!(op, Op::Unsubscribe { .. }));
+                    matched_topic.take_if(|_| matches!(op, Op::Unsubscribe(_)));
                     self.apply_local(op, bundle, answers);
                 }
                 (_, None) => {}
@@ -67,14 +68,55 @@ impl Fanout {
         self.make_urgent(socket);
     }
 
+    /// Sends a socket bytes that are ready for the wire, as [`reply`](Self::reply) does.
+    pub fn reply_verbatim(&mut self, socket: u32, bytes: &[u8]) {
+        self.open.add_reply(socket, [bytes], Envelope::None);
+        self.make_urgent(socket);
+    }
+
+    /// Delivers a one-way at this point of routing. Only a crowd waits for the window.
+    pub fn deliver(&mut self, message: Message<'_>, now: Instant) {
+        self.find_groups(message);
+        if self.publish(message, None, true) {
+            self.window.note_arrival(now, self.sockets_due());
+        }
+        let groups = self.matched.iter().map(|&id| &self.subscriptions.groups[id as usize]);
+        let few = groups.filter(|group| group.members.len() <= TINY_FLUSH_SOCKETS);
+        let sockets: SmallVec<[u32; 16]> =
+            few.flat_map(|group| &group.members).map(|member| member.socket).collect();
+        sockets.into_iter().for_each(|socket| self.make_urgent(socket));
+    }
+
+    /// Tells each subscriber that can be told, once, that it may have missed messages.
+    pub fn announce_lapse(&mut self, now: Instant) {
+        let (batch, mut items) = (&mut self.open, [None; Format::COUNT]);
+        for (id, group) in &mut self.subscriptions.groups {
+            if group.members.is_empty() || group.pattern.syntax().is_name() {
+                continue;
+            }
+            let item = &mut items[group.format as usize];
+            *item = item.or_else(|| {
+                Some(batch.add_message(group.format, self.encoder.lapse(group.format)?))
+            });
+            if let Some(item) = *item {
+                group.open_lane(id as u32, batch);
+                batch.add_to_lane(group.lane, item);
+                batch.count_repeat(item);
+            }
+        }
+        if items.iter().any(Option::is_some) {
+            self.window.note_arrival(now, self.sockets_due());
+        }
+    }
+
     fn apply_local(&mut self, op: &Op, bundle: &Bundle, answers: &mut VecDeque<Answer>) {
         match *op {
             Op::Publish(_) => unreachable!("publishes are routed by every core"),
-            Op::Subscribe { subscription, .. } => {
-                self.subscriptions.join(subscription, self.open.position());
+            Op::Subscribe(ref subscription) => {
+                self.subscriptions.join(subscription.id, self.open.position());
             }
-            Op::Unsubscribe { subscription, .. } => {
-                let departure = self.subscriptions.leave(subscription);
+            Op::Unsubscribe(ref subscription) => {
+                let departure = self.subscriptions.leave(subscription.id);
                 if departure.lane != NONE {
                     self.open.add_due(departure.lane, departure.member);
                     if departure.group_is_gone {
@@ -86,7 +128,7 @@ impl Fanout {
                 self.open.add_reply(socket, [bundle.bytes(bytes)], envelope);
                 self.make_urgent(socket);
             }
-            Op::Ask(_) | Op::Errand(_) | Op::Expire => {}
+            Op::Ask(_) | Op::Errand(_) | Op::Signal(_) | Op::Expire => {}
             Op::Answer { socket, count } => {
                 let encoded = self.encoder.answers(answers.drain(..count as usize));
                 self.open.add_reply(socket, [encoded], Envelope::None);
@@ -115,7 +157,7 @@ impl Fanout {
     /// Adds a message to the lane of each group that it was found to match, encoding it once for each format.
     /// Returns whether anyone is due it.
     #[inline]
-    fn publish(&mut self, message: Message<'_>, sender: Option<u32>) -> bool {
+    fn publish(&mut self, message: Message<'_>, sender: Option<u32>, skips_links: bool) -> bool {
         let skipped = sender.filter(|&socket| !self.outboxes[socket].echo);
         let (batch, mut items) = (&mut self.open, [NONE; Format::COUNT]);
         let mut is_due = false;
@@ -123,6 +165,7 @@ impl Fanout {
             let group = &mut self.subscriptions.groups[id as usize];
             match group.members[..] {
                 [] => continue,
+                _ if skips_links && group.format == Format::Link => continue,
                 [only] if Some(only.socket) == skipped => continue,
                 _ => is_due = true,
             }
@@ -133,9 +176,7 @@ impl Fanout {
             } else {
                 batch.count_repeat(item);
             }
-            if group.lane == NONE {
-                group.lane = batch.add_lane(id, group.members.len());
-            }
+            group.open_lane(id, batch);
             if let Some((opening, replaced)) = self.encoder.opening(group.format, &group.pattern) {
                 let opening = batch.add_message(group.format, opening);
                 batch.add_to_lane(group.lane, opening);

@@ -22,8 +22,8 @@ pub(super) struct Staging {
     planner: Planner,
     pieces: Vec<Piece>,
     from_batch: Gatherer<Span>,
-    /// Its keys are a socket and an index into its backlog.
-    from_backlogs: Gatherer<(u32, usize)>,
+    /// Its keys are a socket, an index into its backlog, and a length.
+    from_backlogs: Gatherer<(u32, usize, usize)>,
     writes: Vec<Write>,
     /// For each write, its pieces and their size.
     plans: Vec<(Range<usize>, usize)>,
@@ -71,7 +71,7 @@ impl Staging {
     }
 
     /// Takes what the batch holds for a socket, to be written by the next [`send`](Self::send). A
-    /// socket that has a backlog is known to be full, so that is extended instead.
+    /// socket that has a backlog is full or held back, so that is extended instead.
     #[inline]
     pub fn stage(&mut self, socket: u32, batch: &mut Batch, outboxes: &mut Outboxes) {
         let Some(recipient) = batch.take_recipient(socket) else { return };
@@ -83,6 +83,7 @@ impl Staging {
         let pieces = &self.pieces[start..];
         let bytes = pieces.iter().map(|piece| piece.span.len as usize).sum();
         self.work.add(bytes, steps);
+        outboxes[socket].offered_bytes += bytes as u64;
         if pieces.is_empty() {
             return;
         }
@@ -129,7 +130,12 @@ impl Staging {
         {
             let backlog = outboxes.backlog(socket);
             let (count, bytes) = backlog.front(MOST_BACKLOG_WRITE_BYTES);
-            let pieces = (0..count).map(|index| ((socket, index), backlog.slice(index)));
+            let mut left = bytes;
+            let pieces = (0..count).map(|index| {
+                let len = backlog.slice(index).len().min(left);
+                left -= len;
+                ((socket, index, len), &backlog.slice(index)[..len])
+            });
             self.writes.push(Write::new(socket, self.from_backlogs.add(pieces)));
             self.plans.push((0..0, bytes));
             self.work.add(bytes, count);
@@ -139,7 +145,10 @@ impl Staging {
             return;
         }
         let mut slices = self.slices.take();
-        slices.extend(self.from_backlogs.slices(|(socket, at)| outboxes.backlog(socket).slice(at)));
+        slices.extend(
+            self.from_backlogs
+                .slices(|(socket, at, len)| &outboxes.backlog(socket).slice(at)[..len]),
+        );
         wire(&mut self.writes, &slices);
         self.slices.put_back(slices);
 

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::NONE;
 use super::batch::Batch;
 use crate::buffer::{Account, Charge, Pool};
-use crate::message::{Bundle, Op};
+use crate::message::{Bundle, Op, Subscription};
 use crate::protocol::Format;
 use crate::topic::{Pattern, TopicTree};
 
@@ -24,6 +24,16 @@ pub(super) struct Group {
     pub pattern: Pattern,
     /// Its records, whether they are members yet or not.
     records: u32,
+}
+
+impl Group {
+    /// Gives it a lane in the open batch, unless it has one. `id` is its own.
+    #[inline]
+    pub fn open_lane(&mut self, id: u32, batch: &mut Batch) {
+        if self.lane == NONE {
+            self.lane = batch.add_lane(id, self.members.len());
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -54,6 +64,8 @@ struct Subscriber {
     first_record: u32,
     records: u32,
     wanted: u32,
+    /// Whether one of those is its own name.
+    is_named: bool,
 }
 
 /// Why a socket cannot have another subscription.
@@ -101,7 +113,7 @@ impl Subscriptions {
         let found = self.find(socket, &pattern);
         let record = match found {
             Some(record) if self.records[record as usize].is_wanted => record,
-            _ if self.subscribers[socket as usize].wanted as usize >= most => {
+            _ if self.count(socket) >= most => {
                 return Err(Denial::TooMany);
             }
             _ if !self.charge.pool().has_room_for_subscriptions() => return Err(Denial::NoMemory),
@@ -123,7 +135,8 @@ impl Subscriptions {
 
     /// How many subscriptions a socket has, as of its last command.
     pub fn count(&self, socket: u32) -> usize {
-        self.subscribers[socket as usize].wanted as usize
+        let Subscriber { wanted, is_named, .. } = self.subscribers[socket as usize];
+        wanted as usize - usize::from(is_named)
     }
 
     /// Their patterns, the newest first.
@@ -149,14 +162,20 @@ impl Subscriptions {
 
     pub fn unsubscribe_all(&mut self, socket: u32, bundle: &mut Bundle) {
         let mut record = self.subscribers[socket as usize].first_record;
-        while self.count(socket) > 0 {
+        while self.subscribers[socket as usize].wanted > 0 {
             self.set_wanted(record, false, bundle);
             record = self.records[record as usize].next;
         }
     }
 
     pub(super) fn add_socket(&mut self, socket: u32) {
-        let fresh = Subscriber { format: Format::Json, first_record: NONE, records: 0, wanted: 0 };
+        let fresh = Subscriber {
+            format: Format::Json,
+            first_record: NONE,
+            records: 0,
+            wanted: 0,
+            is_named: false,
+        };
         if self.subscribers.len() <= socket as usize {
             self.subscribers.resize(socket as usize + 1, fresh);
         }
@@ -228,20 +247,26 @@ impl Subscriptions {
         groups.find(|&group| self.groups[group as usize].format == format)
     }
 
-    fn set_wanted(&mut self, subscription: u32, is_wanted: bool, bundle: &mut Bundle) {
-        let record = &mut self.records[subscription as usize];
+    fn set_wanted(&mut self, id: u32, is_wanted: bool, bundle: &mut Bundle) {
+        let record = &mut self.records[id as usize];
         if std::mem::replace(&mut record.is_wanted, is_wanted) == is_wanted {
             return;
         }
         record.in_flight += 1;
-        let pattern = self.groups[record.group as usize].pattern.clone();
-        let wanted = &mut self.subscribers[record.socket as usize].wanted;
+        let (socket, Group { pattern, format, .. }) =
+            (record.socket, &self.groups[record.group as usize]);
+        let subscriber = &mut self.subscribers[socket as usize];
+        if pattern.syntax().is_name() {
+            subscriber.is_named = is_wanted;
+        }
+        let (pattern, is_for_link) = (pattern.clone(), *format == Format::Link);
+        let subscription = Box::new(Subscription { id, socket, pattern, is_for_link });
         if is_wanted {
-            *wanted += 1;
-            bundle.push(Op::Subscribe { subscription, pattern });
+            subscriber.wanted += 1;
+            bundle.push(Op::Subscribe(subscription));
         } else {
-            *wanted -= 1;
-            bundle.push(Op::Unsubscribe { subscription, pattern });
+            subscriber.wanted -= 1;
+            bundle.push(Op::Unsubscribe(subscription));
         }
     }
 

@@ -1,6 +1,6 @@
 //! What one core accepted in one turn, in the order in which it was accepted.
 
-use super::{Deed, Envelope, Errand, Hop, Kind, Message, Parcel, Query};
+use super::{Deed, Envelope, Errand, Kind, Message, Parcel, PartyId, Query, Stage};
 use crate::buffer::{Account, Charge, Pool, reserved_bytes};
 use crate::topic::{Namespace, Pattern};
 
@@ -11,11 +11,19 @@ pub struct Stretch {
     len: u32,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Local,
+    /// Local, and also a query for the number of subscriptions that it matches.
+    Counted,
+    /// It came by a link, and so goes to none.
+    Link,
+}
+
 #[derive(Debug)]
 pub struct Publish {
     pub sender: u32,
-    /// Whether it is also a query, for the number of subscriptions that it matches.
-    pub(super) is_counted: bool,
+    pub origin: Origin,
     kind: Kind,
     namespace: Namespace,
     topic: Stretch,
@@ -34,10 +42,42 @@ impl Publish {
 /// Kept apart from the ops, so that those stay small.
 #[derive(Debug)]
 struct StoredErrand {
-    party: Hop,
+    party: PartyId,
     deed: Deed,
     kind: Kind,
+    stage: Stage,
     parts: [Stretch; 4],
+}
+
+#[derive(Debug)]
+pub struct Subscription {
+    /// Its number on its core.
+    pub id: u32,
+    pub socket: u32,
+    pub pattern: Pattern,
+    /// Whether it is another worker's interest, which this node neither counts nor advertises.
+    pub is_for_link: bool,
+}
+
+/// News for the table of the node's interest.
+#[derive(Clone, Copy, Debug)]
+pub enum Signal {
+    Opened {
+        socket: u32,
+        source: u64,
+        is_router: bool,
+        has_missed: bool,
+    },
+    Acknowledged {
+        socket: u32,
+        sequence: u64,
+    },
+    Closed {
+        socket: u32,
+        is_clean: bool,
+    },
+    /// The node can now find any client.
+    Routing,
 }
 
 /// Something that takes effect when it is routed. Sockets and subscriptions are those of the core
@@ -45,14 +85,8 @@ struct StoredErrand {
 #[derive(Debug)]
 pub enum Op {
     Publish(Publish),
-    Subscribe {
-        subscription: u32,
-        pattern: Pattern,
-    },
-    Unsubscribe {
-        subscription: u32,
-        pattern: Pattern,
-    },
+    Subscribe(Box<Subscription>),
+    Unsubscribe(Box<Subscription>),
     /// Encoded bytes for one socket, which someone is waiting for.
     Reply {
         socket: u32,
@@ -69,6 +103,7 @@ pub enum Op {
     },
     /// Decided when the bundle is ordered. The index is for [`Bundle::errand`].
     Errand(usize),
+    Signal(Signal),
     /// One of the deadlines in the node's tables has come.
     Expire,
     /// The socket's output is complete.
@@ -112,7 +147,10 @@ impl Bundle {
 
     pub fn push(&mut self, op: Op) {
         self.open_answer = None;
-        self.concerns_tables |= matches!(op, Op::Errand(_) | Op::Expire);
+        self.concerns_tables |= matches!(
+            op,
+            Op::Errand(_) | Op::Signal(_) | Op::Expire | Op::Subscribe(_) | Op::Unsubscribe(_)
+        );
         self.ops.push(op);
     }
 
@@ -135,7 +173,7 @@ impl Bundle {
     }
 
     #[inline]
-    pub fn publish(&mut self, sender: u32, message: Message<'_>, is_counted: bool) {
+    pub fn publish(&mut self, sender: u32, message: Message<'_>, origin: Origin) {
         for (index, name) in [message.topic, message.from].into_iter().enumerate() {
             let last = self.last_names[index];
             if last.len as usize != name.len() || (last.len > 0 && self.bytes(last) != name) {
@@ -147,7 +185,7 @@ impl Bundle {
         let Message { kind, namespace, .. } = message;
         self.ops.push(Op::Publish(Publish {
             sender,
-            is_counted,
+            origin,
             kind,
             namespace,
             topic,
@@ -165,7 +203,13 @@ impl Bundle {
         let parts =
             [parcel.to, parcel.from, parcel.id, parcel.body].map(|part| self.store(&[part]));
         self.push(Op::Errand(self.errands.len()));
-        self.errands.push(StoredErrand { party, deed, kind: parcel.kind, parts });
+        self.errands.push(StoredErrand {
+            party,
+            deed,
+            kind: parcel.kind,
+            stage: parcel.stage,
+            parts,
+        });
     }
 
     /// Takes back the ops from index `start` on, which must all be publishes.
@@ -206,9 +250,9 @@ impl Bundle {
 
     #[inline]
     pub fn errand(&self, index: usize) -> Errand<'_> {
-        let StoredErrand { party, deed, kind, parts } = self.errands[index];
+        let StoredErrand { party, deed, kind, stage, parts } = self.errands[index];
         let [to, from, id, body] = parts.map(|part| self.bytes(part));
-        Errand { party, deed, parcel: Parcel { to, from, id, kind, body } }
+        Errand { party, deed, parcel: Parcel { to, from, id, kind, body, stage } }
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Bundle, Op};
+use super::{Bundle, Op, Origin, Subscription};
 use crate::topic::{Namespace, Pattern, Syntax, TopicTree, glob};
 
 /// About 20 µs of matching under the node's lock. A bundle that needs more goes to every core,
@@ -64,6 +64,8 @@ struct Count {
     subscriptions: u32,
 }
 
+type Counts = TopicTree<SmallVec<[Count; 2]>>;
+
 /// The search for the cores that need a bundle.
 struct Search<'a> {
     receivers: &'a mut [bool],
@@ -73,13 +75,15 @@ struct Search<'a> {
 
 #[derive(Default)]
 pub(super) struct Census {
-    counts: TopicTree<SmallVec<[Count; 2]>>,
+    counts: Counts,
+    /// The same for what other workers want.
+    links: Counts,
     patterns: u64,
 }
 
 impl Census {
     pub fn is_empty(&self) -> bool {
-        self.counts.is_empty()
+        self.counts.is_empty() && self.links.is_empty()
     }
 
     /// Counts a bundle's subscriptions, answers its queries, and marks the cores that need it.
@@ -96,45 +100,37 @@ impl Census {
         let mut listed = 0;
         for op in bundle.ops() {
             match op {
-                Op::Publish(publish) if search.left_out > 0 || publish.is_counted => {
-                    let topic = publish.topic_key();
+                Op::Publish(publish)
+                    if search.left_out > 0 || publish.origin == Origin::Counted =>
+                {
+                    let key @ ((namespace, topic), origin) = (publish.topic_key(), publish.origin);
                     let matched = match last {
-                        Some((last_topic, matched)) if last_topic == topic => matched,
-                        _ => self.count_matches(topic.0, bundle.bytes(topic.1), &mut search),
+                        Some((last_key, matched)) if last_key == key => matched,
+                        _ => {
+                            let topic = bundle.bytes(topic);
+                            if origin != Origin::Link && !self.links.is_empty() {
+                                search.count(&self.links, namespace, topic);
+                            }
+                            search.count(&self.counts, namespace, topic)
+                        }
                     };
-                    last = Some((topic, matched));
-                    if publish.is_counted {
+                    last = Some((key, matched));
+                    if origin == Origin::Counted {
                         answers.push_back(Answer::Count(matched));
                     }
                 }
-                Op::Subscribe { pattern, .. } => {
+                Op::Subscribe(subscription) => {
                     last = None;
-                    self.count_in(pattern, bundle.origin as u32);
+                    self.count_in(subscription, bundle.origin as u32);
                 }
-                Op::Unsubscribe { pattern, .. } => {
+                Op::Unsubscribe(subscription) => {
                     last = None;
-                    self.count_out(pattern, bundle.origin as u32);
+                    self.count_out(subscription, bundle.origin as u32);
                 }
                 Op::Ask(query) => answers.push_back(self.answer(query, &mut listed)),
                 _ => {}
             }
         }
-    }
-
-    fn count_matches(&self, namespace: Namespace, topic: &[u8], search: &mut Search<'_>) -> u64 {
-        let mut matched = 0;
-        search.steps += self.counts.for_each_match(namespace, topic, |counts| {
-            for count in counts {
-                matched += u64::from(count.subscriptions);
-                let was_known = std::mem::replace(&mut search.receivers[count.core as usize], true);
-                search.left_out -= usize::from(!was_known);
-            }
-        });
-        if search.left_out > 0 && search.steps > MOST_MATCH_STEPS {
-            search.receivers.fill(true);
-            search.left_out = 0;
-        }
-        matched
     }
 
     fn answer(&self, query: &Query, listed: &mut usize) -> Answer {
@@ -153,28 +149,49 @@ impl Census {
         }
     }
 
-    fn count_in(&mut self, pattern: &Pattern, core: u32) {
-        let counts = self.counts.get_or_default(pattern);
-        self.patterns += u64::from(counts.is_empty() && !is_literal(pattern));
+    fn count_in(&mut self, Subscription { pattern, is_for_link, .. }: &Subscription, core: u32) {
+        let tree = if *is_for_link { &mut self.links } else { &mut self.counts };
+        let counts = tree.get_or_default(pattern);
+        self.patterns += u64::from(counts.is_empty() && !is_for_link && has_wildcards(pattern));
         match counts.iter_mut().find(|count| count.core == core) {
             Some(count) => count.subscriptions += 1,
             None => counts.push(Count { core, subscriptions: 1 }),
         }
     }
 
-    fn count_out(&mut self, pattern: &Pattern, core: u32) {
-        let counts = self.counts.get_or_default(pattern);
+    fn count_out(&mut self, Subscription { pattern, is_for_link, .. }: &Subscription, core: u32) {
+        let tree = if *is_for_link { &mut self.links } else { &mut self.counts };
+        let counts = tree.get_or_default(pattern);
         counts.retain(|count| {
             count.subscriptions -= u32::from(count.core == core);
             count.subscriptions > 0
         });
         if counts.is_empty() {
-            self.counts.remove(pattern);
-            self.patterns -= u64::from(!is_literal(pattern));
+            tree.remove(pattern);
+            self.patterns -= u64::from(!is_for_link && has_wildcards(pattern));
         }
     }
 }
 
-fn is_literal(pattern: &Pattern) -> bool {
-    matches!(pattern.syntax(), Syntax::Literal | Syntax::Shard)
+impl Search<'_> {
+    /// Marks the cores that have a matching subscription, and counts those subscriptions.
+    fn count(&mut self, tree: &Counts, namespace: Namespace, topic: &[u8]) -> u64 {
+        let mut matched = 0;
+        self.steps += tree.for_each_match(namespace, topic, |counts| {
+            for count in counts {
+                matched += u64::from(count.subscriptions);
+                let was_known = std::mem::replace(&mut self.receivers[count.core as usize], true);
+                self.left_out -= usize::from(!was_known);
+            }
+        });
+        if self.left_out > 0 && self.steps > MOST_MATCH_STEPS {
+            self.receivers.fill(true);
+            self.left_out = 0;
+        }
+        matched
+    }
+}
+
+fn has_wildcards(pattern: &Pattern) -> bool {
+    matches!(pattern.syntax(), Syntax::Wildcard | Syntax::Glob)
 }

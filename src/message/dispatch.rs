@@ -1,11 +1,13 @@
-//! Dispatches: what the node's tables decide that one socket must be sent.
+//! Dispatches: what the node's tables decide that one core must do.
 //!
 //! A dispatch belongs to the op that caused it, and is carried out when routing reaches that op. It
 //! therefore has a place in the node's order, and finds its bytes in that op's bundle.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
-use super::{Hop, Outcome, Role};
+use super::{Outcome, PartyId, Role};
 
 /// A request's id as its caller wrote it; empty if there was none.
 pub type CallerId = SmallVec<[u8; 16]>;
@@ -18,25 +20,60 @@ pub struct Address {
     pub role: Role,
 }
 
+/// A party that is given a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub id: PartyId,
+    pub address: Address,
+    /// The number under which its outcome is awaited, or 0.
+    pub oid: u64,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Task {
-    /// Pass on the op's request, which `target` is to answer under this number.
-    Request {
-        target: Hop,
-        oid: u64,
-    },
+    /// Pass on the op's call, to a client or a peer.
+    Call(Target),
+    /// Deliver the op's one-way to the core's connections of that name.
     OneWay,
-    Disconnect,
+    Disconnect {
+        socket: u32,
+    },
     Conclude {
+        to: Address,
         id: CallerId,
         outcome: Outcome,
     },
+    /// Send a source these frames.
+    Advertise {
+        socket: u32,
+        frames: Arc<[u8]>,
+    },
+    /// Write nothing further to a socket until the sources have this much of the node's interest.
+    Hold {
+        socket: u32,
+        sequence: u64,
+    },
+    Release {
+        sequence: u64,
+    },
+    /// Tell the subscribers that they may have missed messages from this node.
+    Lapse {
+        source: u64,
+        cause: LapseCause,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LapseCause {
+    Broken,
+    Lagging,
+    /// The source is back, so whatever is going to be missed has been.
+    Resumed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Dispatch {
     pub op: usize,
-    pub to: Address,
     pub task: Task,
 }
 
@@ -52,7 +89,11 @@ impl Post {
         Self { op: 0, dispatches: vec![Vec::new(); cores].into() }
     }
 
-    pub fn send(&mut self, to: Address, task: Task) {
-        self.dispatches[to.core as usize].push(Dispatch { op: self.op, to, task });
+    pub fn send(&mut self, core: u32, task: Task) {
+        self.dispatches[core as usize].push(Dispatch { op: self.op, task });
+    }
+
+    pub fn send_to_all(&mut self, task: &Task) {
+        (0..self.dispatches.len() as u32).for_each(|core| self.send(core, task.clone()));
     }
 }

@@ -4,11 +4,9 @@ use std::time::Duration;
 
 use super::Kind;
 
-/// One step on a request's path. No id is ever used twice.
+/// Names a party within its node. No id is ever used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Hop {
-    Connection(u64),
-}
+pub struct PartyId(pub u64);
 
 /// What a connection can be sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +17,10 @@ pub enum Role {
     Member,
     /// An HTTP connection, which waits for the outcome of one errand at a time.
     Backend,
+    /// A link from another worker, which brings calls and is sent their outcomes.
+    Source,
+    /// A link to another worker, which takes calls for the names that it has told of.
+    Peer,
 }
 
 /// What a *party*, a connection that has a name or calls one, is doing.
@@ -41,6 +43,16 @@ pub enum Deed {
     Conclude {
         oid: u64,
         outcome: Outcome,
+    },
+    /// A peer has gained or lost its connections of this role under the name in `to`. The empty
+    /// name stands for all, and makes the peer a router.
+    Advertise {
+        role: Role,
+        holds: bool,
+    },
+    /// A router found nobody for a one-way of this caller's.
+    Bounce {
+        caller: PartyId,
     },
 }
 
@@ -65,24 +77,37 @@ pub enum Failure {
     NoMemory,
 }
 
+/// What this node is to a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// It has the caller.
+    Origin,
+    /// It is to find the client, wherever that is.
+    Router,
+    /// It is to look only among its own connections.
+    Destination,
+}
+
 /// The bytes that go with a deed. Those that it has no use for are empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Parcel<'a> {
     pub to: &'a [u8],
     pub from: &'a [u8],
-    /// The caller's own name for a request.
+    /// The caller's own name for a request. A source's is the path back.
     pub id: &'a [u8],
     pub kind: Kind,
     pub body: &'a [u8],
+    pub stage: Stage,
 }
 
 impl Parcel<'_> {
-    pub const EMPTY: Self = Self { to: b"", from: b"", id: b"", kind: Kind::Json, body: b"" };
+    pub const EMPTY: Self =
+        Self { to: b"", from: b"", id: b"", kind: Kind::Json, body: b"", stage: Stage::Origin };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Errand<'a> {
-    pub party: Hop,
+    pub party: PartyId,
     pub deed: Deed,
     pub parcel: Parcel<'a>,
 }

@@ -9,10 +9,10 @@ mod errand;
 mod sealer;
 mod sequencer;
 
-pub use bundle::{Bundle, Op};
+pub use bundle::{Bundle, Op, Origin, Signal, Subscription};
 pub use census::{Answer, Query};
-pub use dispatch::{Address, CallerId, Dispatch, Post, Task};
-pub use errand::{Deed, Errand, Failure, Hop, Outcome, Parcel, Role};
+pub use dispatch::{Address, CallerId, Dispatch, LapseCause, Post, Target, Task};
+pub use errand::{Deed, Errand, Failure, Outcome, Parcel, PartyId, Role, Stage};
 pub use sealer::Sealer;
 pub use sequencer::{Inbox, Queued, Sequencer};
 
@@ -62,11 +62,13 @@ pub enum Envelope {
     Text,
     /// A pack of binary, likewise.
     Binary,
+    /// A link's BATCH, likewise.
+    Forwards,
 }
 
 impl Envelope {
     pub fn is_pack(self) -> bool {
-        matches!(self, Envelope::Text | Envelope::Binary)
+        matches!(self, Envelope::Text | Envelope::Binary | Envelope::Forwards)
     }
 
     /// Whether adjacent bytes in `next` can be handled as more of these.

@@ -129,7 +129,7 @@ impl<Tables> Sequencer<Tables> {
 mod tests {
     use super::*;
     use crate::buffer::Pool;
-    use crate::message::{Kind, Message, Op};
+    use crate::message::{Kind, Message, Op, Origin, Subscription};
     use crate::topic::Pattern;
 
     fn receivers_of(
@@ -146,21 +146,24 @@ mod tests {
     #[test]
     fn only_interested_cores_are_given_a_bundle() {
         let sequencer = Sequencer::new(3, ());
-        let pattern = || Pattern::parse(b"a.*").unwrap();
+        let subscription_numbered = |id| {
+            let pattern = Pattern::parse(b"a.*").unwrap();
+            Box::new(Subscription { id, socket: 0, pattern, is_for_link: false })
+        };
         let publish = |topic: &[u8]| {
             let message = Message::new(topic, Kind::Text, b"");
-            receivers_of(&sequencer, 0, |bundle| bundle.publish(0, message, false))
+            receivers_of(&sequencer, 0, |bundle| bundle.publish(0, message, Origin::Local))
         };
         for subscription in 0..2 {
             receivers_of(&sequencer, 2, |b| {
-                b.push(Op::Subscribe { subscription, pattern: pattern() })
+                b.push(Op::Subscribe(subscription_numbered(subscription)))
             });
         }
         assert_eq!(publish(b"b.b"), [true, false, false]);
         for subscription in 0..2 {
             assert_eq!(publish(b"a.b"), [true, false, true]);
             receivers_of(&sequencer, 2, |b| {
-                b.push(Op::Unsubscribe { subscription, pattern: pattern() });
+                b.push(Op::Unsubscribe(subscription_numbered(subscription)));
             });
         }
         assert_eq!(publish(b"a.b"), [true, false, false]);

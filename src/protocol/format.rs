@@ -1,8 +1,10 @@
 //! The wire formats in which messages are delivered. This is all that fan-out knows of protocols.
 
+use smallvec::SmallVec;
+
 use super::resp::{self, Version};
 use super::websocket::{Header, Opcode};
-use super::{json, sse};
+use super::{json, link, sse};
 use crate::message::{Answer, Envelope, Kind, Message};
 use crate::record::json_string;
 use crate::topic::{Pattern, Syntax};
@@ -22,10 +24,11 @@ pub enum Format {
     ChunkedSse,
     Resp2,
     Resp3,
+    Link,
 }
 
 impl Format {
-    pub const COUNT: usize = Format::Resp3 as usize + 1;
+    pub const COUNT: usize = Format::Link as usize + 1;
 
     fn resp_version(self) -> Version {
         if self == Format::Resp3 { Version::Three } else { Version::Two }
@@ -48,7 +51,7 @@ impl<'a> Encoded<'a> {
     fn websocket(format: Format, envelope: Envelope, body: &'a [u8]) -> Self {
         match format {
             Format::PackedJson | Format::PackedRoom => Self { envelope, ..Self::bare(body) },
-            _ => Self { header: pack_header(envelope, body.len()), ..Self::bare(body) },
+            _ => Self { header: websocket_header(envelope, body.len()), ..Self::bare(body) },
         }
     }
 }
@@ -87,14 +90,42 @@ impl Encoder {
                 writer.message_opening(message.namespace).bulk(message.topic).bulk(payload);
                 Encoded::bare(&self.item)
             }
+            Format::Link => {
+                self.item.clear();
+                link::write_message(message, &mut self.item);
+                Encoded::bare(&self.item)
+            }
         }
+    }
+
+    /// Tells a subscriber that it may have missed messages, if its format has a way to.
+    pub fn lapse(&mut self, format: Format) -> Option<Encoded<'_>> {
+        const EVENT: &[u8] = br#"{"event":"lapse"}"#;
+        match format {
+            Format::Json | Format::PackedJson => {
+                Some(self.json_item(format, |out| out.extend_from_slice(EVENT)))
+            }
+            Format::Sse | Format::ChunkedSse => {
+                self.item.clear();
+                sse::write_event("lapse", EVENT, format == Format::ChunkedSse, &mut self.item);
+                Some(Encoded::bare(&self.item))
+            }
+            _ => None,
+        }
+    }
+
+    /// Those that are due to a link together are sent as one BATCH.
+    pub fn forward(&mut self, forward: &link::Forward<'_>) -> Encoded<'_> {
+        self.item.clear();
+        forward.write(&mut self.item);
+        Encoded { envelope: Envelope::Forwards, ..Encoded::bare(&self.item) }
     }
 
     /// For a subscription whose deliveries name it, and so come apart from those of any other: how
     /// they open, and how many bytes of the ordinary encoding that replaces. The rest is shared.
     #[inline]
     pub fn opening(&mut self, format: Format, pattern: &Pattern) -> Option<(Encoded<'_>, usize)> {
-        if pattern.syntax() != Syntax::Glob {
+        if pattern.syntax() != Syntax::Glob || format == Format::Link {
             return None;
         }
         resp::Writer::new(format.resp_version(), &mut self.item).glob_opening(pattern.as_bytes());
@@ -130,11 +161,14 @@ fn plain_payload<'a>(message: Message<'a>, scratch: &'a mut Vec<u8>) -> &'a [u8]
 }
 
 /// What goes before `len` bytes of items that share an envelope.
-#[inline]
-pub fn pack_header(envelope: Envelope, len: usize) -> Header {
+pub fn pack_header(envelope: Envelope, len: usize) -> SmallVec<[u8; 24]> {
     match envelope {
-        Envelope::None | Envelope::Continuation => Header::default(),
-        Envelope::Text => Header::new(Opcode::Text, len),
-        Envelope::Binary => Header::new(Opcode::Binary, len),
+        Envelope::Forwards => link::batch_opening(len)[..].into(),
+        _ => websocket_header(envelope, len)[..].into(),
     }
+}
+
+#[inline]
+fn websocket_header(envelope: Envelope, len: usize) -> Header {
+    Header::new(if envelope == Envelope::Text { Opcode::Text } else { Opcode::Binary }, len)
 }

@@ -32,15 +32,19 @@ pub fn write_comment(text: &str, is_chunked: bool, out: &mut Vec<u8>) {
     write_block(is_chunked, out, |out| out.extend_from_slice(format!(": {text}").as_bytes()));
 }
 
+/// An event that is no delivery. `data` is one line.
+pub fn write_event(name: &str, data: &[u8], is_chunked: bool, out: &mut Vec<u8>) {
+    write_block(is_chunked, out, |out| {
+        out.extend_from_slice(&[b"event: ", name.as_bytes(), b"\ndata: ", data].concat());
+    });
+}
+
 /// Writes the last event, and ends the body.
 pub fn write_close(code: u16, reason: &str, is_chunked: bool, out: &mut Vec<u8>) {
-    write_block(is_chunked, out, |out| {
-        let start =
-            format!("event: close\ndata: {{\"event\":\"close\",\"code\":{code},\"reason\":");
-        out.extend_from_slice(start.as_bytes());
-        write_quoted(reason.as_bytes(), out);
-        out.push(b'}');
-    });
+    let mut data = format!(r#"{{"event":"close","code":{code},"reason":"#).into_bytes();
+    write_quoted(reason.as_bytes(), &mut data);
+    data.push(b'}');
+    write_event("close", &data, is_chunked, out);
     if is_chunked {
         out.extend_from_slice(b"0\r\n\r\n");
     }

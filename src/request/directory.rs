@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
-use crate::message::{Address, Failure, Hop, Role};
+use crate::message::{Address, Failure, PartyId, Role, Target};
 
 struct Party {
     address: Address,
@@ -13,88 +13,88 @@ struct Party {
     /// Its index among the holders of its name.
     place: u32,
     last_oid: u64,
+    is_ready: bool,
 }
 
 /// The connections of one name.
 #[derive(Default)]
 struct Holders {
     /// Those that can take a request come first, so that choosing one takes constant time.
-    hops: SmallVec<[Hop; 1]>,
+    ids: SmallVec<[PartyId; 1]>,
     ready: u32,
     /// How many speak the protocol, backlogged or not.
     clients: u32,
     turn: u32,
 }
 
-/// The party that is to answer a request, and the number by which it will know it.
-pub struct Target {
-    pub hop: Hop,
-    pub address: Address,
-    pub oid: u64,
-}
-
 #[derive(Default)]
 pub struct Directory {
-    parties: HashMap<Hop, Party>,
+    parties: HashMap<PartyId, Party>,
     names: HashMap<Arc<[u8]>, Holders>,
 }
 
 impl Directory {
-    pub fn add(&mut self, hop: Hop, address: Address, name: &[u8]) {
-        let mut party = Party { address, name: None, place: 0, last_oid: 0 };
+    pub fn add(&mut self, id: PartyId, address: Address, name: &[u8]) {
+        let mut party = Party { address, name: None, place: 0, last_oid: 0, is_ready: true };
         if !name.is_empty() {
             let known = self.names.get_key_value(name).map(|(name, _)| name.clone());
             let name = party.name.insert(known.unwrap_or_else(|| name.into()));
             let holders = self.names.entry(name.clone()).or_default();
-            party.place = holders.hops.len() as u32;
-            holders.hops.push(hop);
+            party.place = holders.ids.len() as u32;
+            holders.ids.push(id);
             holders.clients += u32::from(address.role == Role::Client);
         }
-        self.parties.insert(hop, party);
-        self.set_ready(hop, true);
+        self.parties.insert(id, party);
+        self.set_ready(id, true);
     }
 
-    pub fn remove(&mut self, hop: Hop) {
-        self.set_ready(hop, false);
-        let Some(Party { address, name: Some(name), place, .. }) = self.parties.remove(&hop) else {
+    pub fn remove(&mut self, id: PartyId) {
+        self.set_ready(id, false);
+        let Some(Party { address, name: Some(name), place, .. }) = self.parties.remove(&id) else {
             return;
         };
         let holders = self.names.get_mut(&name).expect("it holds the name");
         holders.clients -= u32::from(address.role == Role::Client);
-        holders.hops.swap_remove(place as usize);
-        if let Some(moved) = holders.hops.get(place as usize) {
+        holders.ids.swap_remove(place as usize);
+        if let Some(moved) = holders.ids.get(place as usize) {
             self.parties.get_mut(moved).expect("a holder is a party").place = place;
         }
-        if holders.hops.is_empty() {
+        if holders.ids.is_empty() {
             self.names.remove(&name);
         }
     }
 
     /// Says whether a party is keeping up with its output.
-    pub fn set_ready(&mut self, hop: Hop, is_ready: bool) {
-        let Some(Party { address, name: Some(name), place, .. }) = self.parties.get(&hop) else {
-            return;
-        };
+    pub fn set_ready(&mut self, id: PartyId, is_ready: bool) {
+        let Some(party) = self.parties.get_mut(&id) else { return };
+        party.is_ready = is_ready;
+        let Party { address, name: Some(name), place, .. } = &*party else { return };
         let (holders, place) = (self.names.get_mut(name).expect("it holds the name"), *place);
         if address.role != Role::Client || is_ready == (place < holders.ready) {
             return;
         }
         let border = if is_ready { holders.ready } else { holders.ready - 1 };
         holders.ready = border + u32::from(is_ready);
-        holders.hops.swap(place as usize, border as usize);
+        holders.ids.swap(place as usize, border as usize);
         for index in [place, border] {
-            let party = self.parties.get_mut(&holders.hops[index as usize]);
+            let party = self.parties.get_mut(&holders.ids[index as usize]);
             party.expect("a holder is a party").place = index;
         }
     }
 
     /// Nothing, once it has departed.
-    pub fn address(&self, hop: Hop) -> Option<Address> {
-        self.parties.get(&hop).map(|party| party.address)
+    pub fn address(&self, id: PartyId) -> Option<Address> {
+        self.parties.get(&id).map(|party| party.address)
+    }
+
+    /// How many of a name's connections are keeping up; nothing if it has none that can be called.
+    pub fn ready(&self, name: &[u8]) -> Option<usize> {
+        let holders = self.names.get(name).filter(|holders| holders.clients > 0);
+        holders.map(|holders| holders.ready as usize)
     }
 
     /// The next of a name's connections that is keeping up.
-    pub fn choose(&mut self, name: &[u8]) -> Result<Target, Failure> {
+    pub fn choose(&mut self, name: &[u8]) -> Result<PartyId, Failure> {
         let holders = self.names.get_mut(name).filter(|holders| holders.clients > 0);
         let holders = holders.ok_or(Failure::NoRoute)?;
         if holders.ready == 0 {
@@ -102,15 +102,23 @@ impl Directory {
         }
         let place = if holders.turn < holders.ready { holders.turn } else { 0 };
         holders.turn = place + 1;
-        let hop = holders.hops[place as usize];
-        let party = self.parties.get_mut(&hop).expect("a holder is a party");
-        party.last_oid += 1;
-        Ok(Target { hop, address: party.address, oid: party.last_oid })
+        Ok(holders.ids[place as usize])
     }
 
-    pub fn holders(&self, name: &[u8]) -> impl Iterator<Item = (Hop, Address)> + use<'_> {
-        let hops = self.names.get(name).into_iter().flat_map(|holders| &holders.hops);
-        hops.map(|hop| (*hop, self.parties[hop].address))
+    pub fn is_ready(&self, id: PartyId) -> bool {
+        self.parties[&id].is_ready
+    }
+
+    /// Numbers a call to a party, if its outcome is going to be awaited.
+    pub fn target(&mut self, id: PartyId, is_awaited: bool) -> Target {
+        let party = self.parties.get_mut(&id).expect("it was just found");
+        party.last_oid += u64::from(is_awaited);
+        Target { id, address: party.address, oid: if is_awaited { party.last_oid } else { 0 } }
+    }
+
+    pub fn holders(&self, name: &[u8]) -> impl Iterator<Item = (PartyId, Address)> + use<'_> {
+        let ids = self.names.get(name).into_iter().flat_map(|holders| &holders.ids);
+        ids.map(|id| (*id, self.parties[id].address))
     }
 
     pub fn parties(&self) -> usize {

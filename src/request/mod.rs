@@ -5,6 +5,7 @@
 
 mod directory;
 mod open;
+mod remote;
 mod switchboard;
 
-pub use switchboard::{Limits, Switchboard};
+pub use switchboard::{Settings, Switchboard};

@@ -5,9 +5,8 @@ use std::time::Instant;
 use hashbrown::HashMap;
 use hashbrown::hash_map::Entry as MapEntry;
 use slab::Slab;
-use smallvec::SmallVec;
 
-use crate::message::{CallerId, Hop};
+use crate::message::{CallerId, PartyId};
 use crate::reactor::Timers;
 
 /// An entry with its indices and its timer, and the room that those leave for growth.
@@ -17,10 +16,9 @@ const MOST_KEPT_ENTRIES: usize = 8192;
 const NONE: u32 = u32::MAX;
 
 pub struct Request {
-    /// The hops by which it came, which its outcome retraces.
-    pub path: SmallVec<[Hop; 1]>,
+    pub caller: PartyId,
     pub id: CallerId,
-    pub target: Hop,
+    pub target: PartyId,
     pub oid: u64,
 }
 
@@ -45,18 +43,18 @@ struct List {
 #[derive(Default)]
 pub struct OpenRequests {
     entries: Slab<Entry>,
-    by_oid: HashMap<(Hop, u64), u32>,
+    by_oid: HashMap<(PartyId, u64), u32>,
     /// For each side, the parties that have a request open.
-    lists: [HashMap<Hop, List>; 2],
+    lists: [HashMap<PartyId, List>; 2],
     /// Made for the first request, which brings the time.
     timers: Option<Timers>,
     bytes: usize,
 }
 
 impl Request {
-    pub fn party(&self, side: Side) -> Hop {
+    pub fn party(&self, side: Side) -> PartyId {
         match side {
-            Side::Caller => *self.path.last().expect("a path starts with its caller"),
+            Side::Caller => self.caller,
             Side::Target => self.target,
         }
     }
@@ -86,13 +84,13 @@ impl OpenRequests {
     }
 
     /// Removes the request that `target` was given under this number.
-    pub fn take(&mut self, target: Hop, oid: u64) -> Option<Request> {
+    pub fn take(&mut self, target: PartyId, oid: u64) -> Option<Request> {
         let key = *self.by_oid.get(&(target, oid))?;
         Some(self.remove(key))
     }
 
     /// Removes any one request in which a party has this side.
-    pub fn take_any(&mut self, party: Hop, side: Side) -> Option<Request> {
+    pub fn take_any(&mut self, party: PartyId, side: Side) -> Option<Request> {
         let key = self.lists[side as usize].get(&party)?.newest;
         Some(self.remove(key))
     }
@@ -107,8 +105,8 @@ impl OpenRequests {
         self.timers.as_ref().filter(|_| self.len() > 0)?.next()
     }
 
-    pub fn count_made_by(&self, party: Hop) -> usize {
-        self.lists[Side::Caller as usize].get(&party).map_or(0, |list| list.len)
+    pub fn count(&self, party: PartyId, side: Side) -> usize {
+        self.lists[side as usize].get(&party).map_or(0, |list| list.len)
     }
 
     pub fn len(&self) -> usize {
@@ -133,7 +131,7 @@ impl OpenRequests {
         request
     }
 
-    fn unlink(&mut self, party: Hop, side: Side, (previous, next): (u32, u32)) {
+    fn unlink(&mut self, party: PartyId, side: Side, (previous, next): (u32, u32)) {
         let MapEntry::Occupied(mut list) = self.lists[side as usize].entry(party) else {
             unreachable!("the request is on its list")
         };

@@ -24,13 +24,15 @@ pub enum CloseReason {
     Idle,
     /// HTTP came to the Redis address.
     WrongProtocol,
-    /// A backend asked for its client to be disconnected.
+    /// A backend asked for its client to be disconnected, or a newer link has replaced it.
     Dismissed,
+    /// Its door has logged why.
+    LinkFault,
 }
 
 impl CloseReason {
     /// The names under which closes are counted and logged.
-    pub const NAMES: [&str; 14] = [
+    pub const NAMES: [&str; 15] = [
         "requested",
         "disconnected",
         "refused",
@@ -45,6 +47,7 @@ impl CloseReason {
         "idle",
         "http_on_redis_port",
         "dismissed",
+        "link_fault",
     ];
 
     /// Its place in [`NAMES`](Self::NAMES).
@@ -64,12 +67,20 @@ impl CloseReason {
             Self::Idle => 11,
             Self::WrongProtocol => 12,
             Self::Dismissed => 13,
+            Self::LinkFault => 14,
         }
     }
 
     /// Whether the connection is owed messages that it will now never get.
     pub fn drops_backlog(&self) -> bool {
-        matches!(self, Self::SlowConsumer | Self::PingTimeout | Self::Overloaded | Self::Dismissed)
+        matches!(
+            self,
+            Self::SlowConsumer
+                | Self::PingTimeout
+                | Self::Overloaded
+                | Self::Dismissed
+                | Self::LinkFault
+        )
     }
 
     /// Whether an operator may want to act on it.
@@ -93,7 +104,8 @@ impl CloseReason {
             | Self::Refused
             | Self::HandshakeTimeout
             | Self::Idle
-            | Self::WrongProtocol => return None,
+            | Self::WrongProtocol
+            | Self::LinkFault => return None,
             Self::Violation(violation) => (violation.close_code(), violation.text()),
             Self::RateLimited => (code::POLICY, "rate_limited"),
             Self::SlowConsumer => (code::SLOW_CONSUMER, "slow consumer"),

@@ -1,9 +1,14 @@
 //! A server's settings, and the checks that they pass once, at the start.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
+use super::doors::Entrance;
 use super::{Error, origin};
+use crate::cluster::Roles;
+use crate::cluster::membership::ClusterUrl;
+use crate::protocol::Secret;
 use crate::topic;
 
 const MOST_CORES: usize = 1024;
@@ -48,6 +53,18 @@ pub struct Config {
     pub allow_anonymous: bool,
     /// Browser origins to allow beside loopback ones, such as `https://example.com`, or `*`.
     pub allow_origin: Vec<String>,
+    /// Where the cluster's members are listed, such as `master://10.0.0.1:6030`.
+    pub cluster: Option<String>,
+    /// The address for links. `None` means a free port beside `listen`.
+    pub cluster_listen: Option<SocketAddr>,
+    /// The host, and perhaps the port, at which others reach that address.
+    pub advertise: Option<String>,
+    /// Links have to prove one of these, if there are any.
+    pub cluster_key: Vec<Secret>,
+    /// What the worker does for requests.
+    pub role: Roles,
+    /// A PEM file of the authorities to trust, in place of the usual ones.
+    pub tls_ca: Option<PathBuf>,
     /// The longest that a message is deliberately held to share a write with later ones.
     pub max_delay: Duration,
     /// The largest message that a client may send.
@@ -90,6 +107,12 @@ impl Default for Config {
             greeting: None,
             allow_anonymous: false,
             allow_origin: Vec::new(),
+            cluster: None,
+            cluster_listen: None,
+            advertise: None,
+            cluster_key: Vec::new(),
+            role: Roles::Both,
+            tls_ca: None,
             max_delay: Duration::from_millis(50),
             max_message: 1 << 20,
             max_backlog: 32 << 20,
@@ -109,10 +132,50 @@ impl Default for Config {
 }
 
 impl Config {
+    /// The addresses to listen on.
+    pub(super) fn listeners(&self) -> impl Iterator<Item = (Entrance, SocketAddr)> + use<> {
+        let links = self
+            .cluster
+            .as_ref()
+            .map(|_| self.cluster_listen.unwrap_or((self.listen.ip(), 0).into()));
+        [
+            (Entrance::Web, Some(self.listen)),
+            (Entrance::Redis, self.redis_listen),
+            (Entrance::Cluster, links),
+        ]
+        .into_iter()
+        .filter_map(|(entrance, address)| Some((entrance, address?)))
+    }
+
+    pub(super) fn cluster_url(&self) -> Result<Option<ClusterUrl>, Error> {
+        let url = self.cluster.as_deref().map(str::parse).transpose();
+        url.map_err(|why| Error::Config(format!("bad --cluster: {why}")))
+    }
+
+    /// Where others are to dial the address for links, which has been bound as `bound`.
+    pub(super) fn advertised(&self, bound: SocketAddr) -> String {
+        match self.advertise.as_deref().map(str::trim) {
+            None => bound.to_string(),
+            Some(host) if let Ok(ip) = host.parse() => {
+                SocketAddr::new(ip, bound.port()).to_string()
+            }
+            Some(host) if host.ends_with(']') || !host.contains(':') => {
+                format!("{host}:{}", bound.port())
+            }
+            Some(address) => address.into(),
+        }
+    }
+
     pub(super) fn validate(&self) -> Result<(), Error> {
-        for (flag, address) in [("listen", Some(self.listen)), ("redis-listen", self.redis_listen)]
-        {
-            let Some(address) = address else { continue };
+        for (entrance, address) in self.listeners() {
+            let flag = match entrance {
+                Entrance::Web => "listen",
+                Entrance::Redis => "redis-listen",
+                _ => {
+                    self.validate_links(address)?;
+                    continue;
+                }
+            };
             require(address.ip().to_canonical().is_loopback() || self.allow_anonymous, || {
                 format!(
                     "--{flag} {address} is not a loopback address, and anyone who reaches it could \
@@ -133,8 +196,38 @@ impl Config {
                 format!("--allow-origin {allowed:?} must look like https://example.com, or be *")
             })?;
         }
+        let has_cluster_flag =
+            self.cluster_listen.is_some() || self.advertise.is_some() || self.role != Roles::Both;
+        require(self.cluster.is_some() || !has_cluster_flag, || {
+            "--cluster-listen, --advertise and --role need --cluster".into()
+        })?;
         self.validate_amounts()?;
         self.validate_times()
+    }
+
+    fn validate_links(&self, address: SocketAddr) -> Result<(), Error> {
+        self.cluster_url()?;
+        let is_guarded = address.ip().to_canonical().is_loopback() || !self.cluster_key.is_empty();
+        require(is_guarded || self.allow_anonymous, || {
+            format!(
+                "--cluster-listen {address} is not a loopback address, and anyone who reaches it could \
+                 publish; add --cluster-key, or --allow-anonymous if that is intended"
+            )
+        })?;
+        require(self.advertise.is_some() || !address.ip().is_unspecified(), || {
+            format!("others cannot dial {}; name this machine with --advertise", address.ip())
+        })?;
+        let advertised = self.advertised(address);
+        let is_dialable = advertised.rsplit_once(':').is_some_and(|(host, port)| {
+            let is_host = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:[]%".contains(&byte);
+            (1..=255).contains(&host.len())
+                && host.bytes().all(is_host)
+                && port.parse::<u16>().is_ok()
+        });
+        require(is_dialable, || "--advertise must be a host, with or without a port".into())?;
+        require(self.role.is_gateway() || self.redis_listen.is_none(), || {
+            "--role router has no clients, so it takes no --redis-listen".into()
+        })
     }
 
     fn validate_amounts(&self) -> Result<(), Error> {

@@ -13,11 +13,12 @@ use std::time::{Duration, Instant};
 
 use super::Core;
 use super::close_reason::CloseReason;
-use super::doors::{Door, Entrance, Intake};
-use super::liveness::{Liveness, Verdict, Watch};
+use super::doors::{Door, Entrance, Intake, LinkDoor};
+use super::hooks::Waiting;
+use super::liveness::{LINK_HEARTBEAT_INTERVAL, Liveness, Verdict, Watch};
 use super::node::Arrival;
 use crate::fanout::Notice;
-use crate::message::{Deed, Envelope, Hop, Op, Outcome, Parcel};
+use crate::message::{Deed, Envelope, Op, Outcome, Parcel, PartyId};
 use crate::reactor::{Io, Token};
 
 /// How long a closing connection may go without taking any of its last output.
@@ -34,9 +35,11 @@ pub enum Connection {
 pub struct Open {
     door: Door,
     liveness: Liveness,
-    party: Option<Hop>,
+    party: Option<PartyId>,
     is_admitted: bool,
     is_paused: bool,
+    /// It is not read until its door has dealt with what it sent. Unlike a pause, that is its own doing.
+    is_holding_input: bool,
 }
 
 #[derive(Default)]
@@ -51,29 +54,37 @@ impl Core {
     pub(super) fn open(&mut self, io: &mut Io, arrival: Arrival) {
         let Arrival { socket, entrance, is_admitted } = arrival;
         let token = self.connections.vacant_key() as Token;
+        let door = Door::new(entrance, &socket, &self.node, io.now());
         if let Err(error) = io.backend.attach(token, socket) {
             self.warn_of_refusals(io.now(), &format_args!("cannot watch a socket: {error}"));
             self.peer().sockets.fetch_sub(1, Relaxed);
             if is_admitted {
                 self.node.release();
             }
+            if let Entrance::Dialed(worker) = entrance {
+                self.node.mesh.update(|peers| peers.note_lost(worker));
+            }
             return;
         }
-        let (door, liveness) = (Door::new(entrance, &self.node, io.now()), Liveness::new(io.now()));
+        let liveness = Liveness::new(io.now());
         self.connections.insert(Connection::Open(Open {
             door,
             liveness,
             party: None,
             is_admitted,
             is_paused: false,
+            is_holding_input: false,
         }));
         self.fanout.add_socket(token);
         io.timers.set(token, io.now() + self.node.config.handshake_timeout);
+        // These doors speak first. A refused Redis client may never say anything, nor time out.
+        if !is_admitted && entrance != Entrance::Web {
+            self.receive(io, token, &mut []);
+        } else if !self.node.mesh.is_ready() {
+            self.pause_if_needed(io, token, Waiting::Cluster);
+        }
         if self.node.is_stopping() {
             self.close(io, token, CloseReason::Shutdown);
-        } else if !is_admitted && entrance == Entrance::Redis {
-            // It may never say anything, and has no handshake to time out, so its door is asked now.
-            self.receive(io, token, &mut []);
         }
     }
 
@@ -85,30 +96,42 @@ impl Core {
         if let Err(reason) = door.receive(input, &mut intake) {
             return self.close(io, token, reason);
         }
-        if std::mem::discriminant(door) != kind {
-            io.timers.set(token, io.now() + config.ping_interval);
-        } else if let Watch::Until(deadline, _) = door.watch(config) {
-            io.timers.set_at_latest(token, deadline);
+        match door.watch(config) {
+            _ if std::mem::discriminant(door) != kind => {
+                io.timers.set(token, io.now() + config.ping_interval)
+            }
+            Watch::Until(deadline, _) => io.timers.set_at_latest(token, deadline),
+            Watch::Link => io.timers.set_at_latest(token, io.now() + LINK_HEARTBEAT_INTERVAL),
+            _ => {}
         }
-        let (has_published, held_bytes) = (intake.has_published, door.held_bytes());
-        let is_holding_input = matches!(door, Door::Http(door) if door.is_holding_input());
+        let (mut waiting, held_bytes) = (intake.waiting, door.held_bytes());
+        match door {
+            Door::Http(door) => {
+                let is_holding_input = door.is_holding_input();
+                self.set_reading(io, token, |open| open.is_holding_input = is_holding_input);
+            }
+            Door::Link(link) => {
+                waiting = None;
+                if !std::mem::replace(&mut link.is_reviewed, true) {
+                    self.linking.review(token);
+                }
+            }
+            _ => {}
+        }
         self.note_holder(held_bytes);
-        if is_holding_input {
-            self.set_paused(io, token, true);
-        } else if has_published && self.node.is_congested() {
-            self.pause(io, token);
+        if let Some(waiting) = waiting {
+            self.pause_if_needed(io, token, waiting);
         }
     }
 
     /// Gives an HTTP connection the outcome of its call, and goes on with what it has sent since.
     pub(super) fn end_wait(&mut self, io: &mut Io, token: Token, outcome: Outcome, body: &[u8]) {
         let Some((Door::Http(door), _, mut intake)) = self.intake(token, io.now()) else { return };
-        let has_input_ended = match door.end_wait(outcome, body, &mut intake) {
-            Ok(has_input_ended) => has_input_ended,
-            Err(reason) => return self.close(io, token, reason),
-        };
-        self.set_paused(io, token, false);
-        self.receive(io, token, &mut []);
+        let has_input_ended = door.has_input_ended;
+        match door.end_wait(outcome, body, &mut intake) {
+            Ok(()) => self.receive(io, token, &mut []),
+            Err(reason) => self.close(io, token, reason),
+        }
         if has_input_ended {
             self.note_input_ended(io, token);
         }
@@ -116,16 +139,28 @@ impl Core {
 
     /// Stops or resumes reading from an open connection. Its deadlines stop with the reading.
     pub(super) fn set_paused(&mut self, io: &mut Io, token: Token, is_paused: bool) {
-        if let Some(Connection::Open(open)) = self.connections.get_mut(token as usize)
-            && std::mem::replace(&mut open.is_paused, is_paused) != is_paused
-        {
-            open.liveness.forgive(io.now());
-            io.backend.set_receiving(token, !is_paused);
-            if !is_paused {
-                // Its door's deadline may have passed meanwhile, and is renewed by the next read.
-                io.timers
-                    .set(token, io.now() + self.node.config.handshake_timeout.min(RESUME_GRACE));
+        let (now, grace) = (io.now(), self.node.config.handshake_timeout.min(RESUME_GRACE));
+        let mut has_resumed = false;
+        self.set_reading(io, token, |open| {
+            if std::mem::replace(&mut open.is_paused, is_paused) != is_paused {
+                open.liveness.forgive(now);
+                has_resumed = !is_paused;
             }
+        });
+        if has_resumed {
+            // Its door's deadline may have passed meanwhile, and is renewed by the next read.
+            io.timers.set(token, now + grace);
+        }
+    }
+
+    /// Changes the reasons for not reading from an open connection.
+    fn set_reading(&mut self, io: &mut Io, token: Token, change: impl FnOnce(&mut Open)) {
+        let Some(Connection::Open(open)) = self.connections.get_mut(token as usize) else { return };
+        let is_read = |open: &Open| !open.is_paused && !open.is_holding_input;
+        let was_read = is_read(open);
+        change(open);
+        if is_read(open) != was_read {
+            io.backend.set_receiving(token, !was_read);
         }
     }
 
@@ -177,6 +212,8 @@ impl Core {
                     intake.tell(Deed::Backlogged(is_behind), Parcel::EMPTY);
                 }
             }
+            // Credit bounds a link's backlog.
+            (Notice::Overflowed, connection) if connection.link().is_some() => {}
             (Notice::Overflowed, _) => self.close(io, token, CloseReason::SlowConsumer),
             (Notice::Finished, Connection::Closing(closing)) if closing.input_ended => {
                 self.abort(io, token);
@@ -210,9 +247,16 @@ impl Core {
 
     /// Begins to close a connection, unless that has begun.
     pub(super) fn close(&mut self, io: &mut Io, token: Token, reason: CloseReason) {
-        self.set_paused(io, token, false);
-        if let Some((_, _, mut intake)) = self.intake(token, io.now()) {
-            intake.depart();
+        self.set_reading(io, token, |open| {
+            (open.is_paused, open.is_holding_input) = (false, false)
+        });
+        let Some((door, _, mut intake)) = self.intake(token, io.now()) else { return };
+        intake.depart();
+        if let Door::Link(link) = door
+            && let (Some(why), link) = (link.finish(&reason, &mut intake), link.describe())
+            && self.linking.may_warn(io.now())
+        {
+            tracing::warn!(link, why, "dropped a link");
         }
         let Connection::Open(open) = &self.connections[token as usize] else { return };
         if open.is_admitted {
@@ -259,12 +303,14 @@ impl Core {
     }
 
     /// An open connection's door, and what that needs in order to act.
-    fn intake(
+    pub(super) fn intake(
         &mut self,
         socket: Token,
         now: Instant,
     ) -> Option<(&mut Door, &mut Liveness, Intake<'_>)> {
-        let Connection::Open(open) = &mut self.connections[socket as usize] else { return None };
+        let Connection::Open(open) = self.connections.get_mut(socket as usize)? else {
+            return None;
+        };
         let intake = Intake {
             socket,
             now,
@@ -274,13 +320,21 @@ impl Core {
             scratches: &mut self.scratches,
             is_admitted: &mut open.is_admitted,
             party: &mut open.party,
-            has_published: false,
+            counters: &self.node.cores[self.index].counters,
+            waiting: None,
         };
         Some((&mut open.door, &mut open.liveness, intake))
     }
 }
 
 impl Connection {
+    pub fn link(&self) -> Option<&LinkDoor> {
+        match self {
+            Connection::Open(Open { door: Door::Link(link), .. }) => Some(link),
+            _ => None,
+        }
+    }
+
     /// The memory of its unfinished input.
     pub fn input_bytes(&self) -> usize {
         match self {

@@ -7,8 +7,8 @@ use slab::Slab;
 use super::Node;
 use super::close_reason::CloseReason;
 use super::connection::Connection;
-use super::doors::{Entrance, Scratches};
-use super::hooks::{self, Accepting, Pressure, Routing, Shutdown, Tidying};
+use super::doors::Scratches;
+use super::hooks::{self, Accepting, Linking, Pressure, Routing, Shutdown, Tidying};
 use super::node::Peer;
 use super::rate::Rate;
 use crate::fanout::{Fanout, Limits, Window};
@@ -29,6 +29,7 @@ pub struct Core {
     // The state of each pair of hooks.
     pub(super) accepting: Accepting,
     pub(super) routing: Routing,
+    pub(super) linking: Linking,
     pub(super) pressure: Pressure,
     pub(super) tidying: Tidying,
     pub(super) shutdown: Shutdown,
@@ -50,6 +51,7 @@ impl Core {
             close_warnings: Default::default(),
             accepting: Accepting::default(),
             routing: Routing::new(node.cores.len()),
+            linking: Linking::default(),
             pressure: Pressure::default(),
             tidying: Tidying::default(),
             shutdown: Shutdown::default(),
@@ -71,7 +73,9 @@ impl Service for Core {
 
     fn on_event(&mut self, io: &mut Io, event: Event<&mut [u8]>) {
         match event {
-            Event::Accepted(listener, socket) => self.assign(io, Entrance::ALL[listener], socket),
+            Event::Accepted(listener, socket) => {
+                self.assign(io, self.node.entrances[listener], socket)
+            }
             Event::AcceptFailed(error) => self.rest_from_accepting(io, &error),
             Event::Received(token, input) => self.receive(io, token, input),
             Event::Ended(token) => self.note_input_ended(io, token),

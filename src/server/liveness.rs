@@ -12,6 +12,8 @@ use crate::reactor::SendProgress;
 /// A stalled connection is looked at this often at least.
 const STALL_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
+pub const LINK_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+
 /// What a door expects of its peer, beyond taking its output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Watch {
@@ -19,6 +21,8 @@ pub enum Watch {
     Pings,
     /// Nothing, but it is sent a sign of life now and then.
     Heartbeats,
+    /// Signs of life, each way.
+    Link,
     /// More input by this time, or it is closed for this reason.
     Until(Instant, CloseReason),
     Nothing,
@@ -94,6 +98,13 @@ impl Liveness {
                 self.last_heard = now;
                 Verdict::PingAndWait(now + config.ping_interval)
             }
+            Watch::Link
+                if now
+                    >= self.last_heard + config.write_timeout.max(3 * LINK_HEARTBEAT_INTERVAL) =>
+            {
+                Verdict::Close(CloseReason::PingTimeout)
+            }
+            Watch::Link => Verdict::PingAndWait(now + LINK_HEARTBEAT_INTERVAL),
             Watch::Until(deadline, reason) if now >= deadline => Verdict::Close(reason),
             Watch::Until(deadline, _) => Verdict::Wait(Some(deadline)),
             Watch::Nothing => Verdict::Wait(None),

@@ -1,17 +1,19 @@
 //! A node: its configuration, its cores, and a handler for each door.
 //!
 //! This is where codecs and fan-out meet the loop. It makes no system call of its own beyond
-//! starting threads, and knows nothing of flags, variables or files.
+//! starting threads and dialing, and knows nothing of flags, variables or files.
 
 mod close_reason;
 mod config;
 mod connection;
 mod core;
+mod dialer;
 mod dispatch;
 mod doors;
 mod error;
 mod hooks;
 mod liveness;
+mod mesh;
 mod node;
 mod origin;
 mod rate;

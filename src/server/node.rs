@@ -8,11 +8,13 @@ use std::task::Waker;
 use socket2::Socket;
 
 use super::doors::Entrance;
+use super::mesh::Mesh;
 use super::stats::Counters;
 use super::tables::Tables;
 use super::{Config, Stats};
 use crate::buffer::{Account, Pool};
 use crate::message::Sequencer;
+use crate::protocol::link::NodeId;
 
 /// A larger batch would save few writes, and leave the CPU's cache.
 const LARGEST_BATCH_BYTES: usize = 8 << 20;
@@ -24,6 +26,9 @@ pub struct Node {
     pub(super) pool: Pool,
     pub(super) sequencer: Sequencer<Tables>,
     pub(super) cores: Box<[Peer]>,
+    pub mesh: Mesh,
+    /// For each listener, in the order in which they are registered.
+    pub(super) entrances: Vec<Entrance>,
     /// The cap on one batch, and on one core's queue of bundles.
     pub(super) batch_bytes: usize,
     /// The cap on input that takes effect as one: an HTTP batch, a Redis command or transaction.
@@ -56,7 +61,7 @@ pub(super) struct Arrival {
 
 impl Node {
     /// `config` has been validated.
-    pub fn new(config: Config, cores: usize) -> Arc<Self> {
+    pub fn new(config: Config, cores: usize, id: NodeId) -> Arc<Self> {
         // A core has two batches and a queue, and each can reserve a few times its size. This keeps
         // all that well below the point at which the pool is short. A batch must also fit in a
         // backlog, or a healthy reader could be closed for a single flush.
@@ -68,6 +73,8 @@ impl Node {
             sequencer: Sequencer::new(cores, Tables::new(&config, &pool)),
             pool,
             cores: (0..cores).map(|_| Peer::default()).collect(),
+            mesh: Mesh::new(id, config.cluster.is_some()),
+            entrances: config.listeners().map(|(entrance, _)| entrance).collect(),
             batch_bytes,
             request_bytes: (config.memory_limit / 16)
                 .min(LARGEST_REQUEST_BYTES)
@@ -82,6 +89,7 @@ impl Node {
     pub fn stop(&self) {
         self.is_stopping.store(true, SeqCst);
         self.cores.iter().for_each(Peer::notify);
+        self.mesh.update(|_| {});
     }
 
     pub fn stats(&self) -> Stats {
@@ -91,10 +99,13 @@ impl Node {
             pool_bytes: self.pool.used(),
             held_bytes: self.pool.used_by(Account::Held),
             request_bytes: self.pool.used_by(Account::Requests),
+            peers: self.mesh.linked_peers(),
             ..Stats::default()
         };
-        (stats.parties, stats.open_requests) = self.sequencer.read_tables(|tables| {
-            (tables.switchboard.parties(), tables.switchboard.open_requests())
+        self.sequencer.read_tables(|Tables { switchboard, interests }| {
+            (stats.parties, stats.open_requests) =
+                (switchboard.parties(), switchboard.open_requests());
+            stats.sources = interests.as_ref().map_or(0, |interests| interests.sources());
         });
         self.cores.iter().for_each(|core| stats.add(&core.counters));
         stats
@@ -109,6 +120,15 @@ impl Node {
         let most = self.config.max_connections.unwrap_or(usize::MAX);
         let count_in = |admitted| (admitted < most).then_some(admitted + 1);
         self.admitted.fetch_update(Relaxed, Relaxed, count_in).is_ok()
+    }
+
+    /// Picks the core with the fewest sockets, and counts one more for it.
+    pub(super) fn reserve_core(&self) -> usize {
+        let emptiest =
+            self.cores.iter().enumerate().min_by_key(|(_, peer)| peer.sockets.load(Relaxed));
+        let (index, peer) = emptiest.expect("a node has a core");
+        peer.sockets.fetch_add(1, Relaxed);
+        index
     }
 
     pub(super) fn connections(&self) -> usize {
@@ -137,6 +157,12 @@ impl Node {
 }
 
 impl Peer {
+    /// Gives the core a connection that has been counted for it.
+    pub fn hand(&self, arrival: Arrival) {
+        self.arrivals.lock().expect("no core has panicked").push(arrival);
+        self.notify();
+    }
+
     /// Makes the core take a turn. It costs a system call only if the core has not been told yet.
     pub fn notify(&self) {
         if !self.is_notified.swap(true, AcqRel)

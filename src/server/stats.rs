@@ -10,6 +10,9 @@ use super::close_reason::CloseReason;
 pub struct Counters {
     pub writes: AtomicU64,
     pub pauses: AtomicU64,
+    pub links_opened: AtomicU64,
+    pub link_messages: AtomicU64,
+    pub lapses: AtomicU64,
     pub closes: [AtomicU64; CloseReason::NAMES.len()],
 }
 
@@ -30,6 +33,14 @@ pub struct Stats {
     pub writes: u64,
     /// How often a publisher had to wait.
     pub pauses: u64,
+    /// The workers that it has a link to.
+    pub peers: usize,
+    /// The links that lead to it, and how many have ever opened.
+    pub sources: usize,
+    pub links_opened: u64,
+    /// The messages that those have brought.
+    pub link_messages: u64,
+    pub lapses: u64,
     pub closes: BTreeMap<&'static str, u64>,
 }
 
@@ -37,6 +48,9 @@ impl Stats {
     pub(super) fn add(&mut self, counters: &Counters) {
         self.writes += counters.writes.load(Relaxed);
         self.pauses += counters.pauses.load(Relaxed);
+        self.links_opened += counters.links_opened.load(Relaxed);
+        self.link_messages += counters.link_messages.load(Relaxed);
+        self.lapses += counters.lapses.load(Relaxed);
         for (name, count) in CloseReason::NAMES.into_iter().zip(&counters.closes) {
             *self.closes.entry(name).or_default() += count.load(Relaxed);
         }

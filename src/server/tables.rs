@@ -4,33 +4,55 @@ use std::time::Instant;
 
 use super::Config;
 use crate::buffer::Pool;
+use crate::cluster::Interests;
 use crate::message::{Bundle, Op, Post};
-use crate::request::{Limits, Switchboard};
+use crate::request::{Settings, Switchboard};
 
 pub struct Tables {
     pub switchboard: Switchboard,
+    /// Only in a cluster.
+    pub interests: Option<Interests>,
 }
 
 impl Tables {
     pub fn new(config: &Config, pool: &Pool) -> Self {
-        let limits = Limits { open_requests: config.max_requests, timeout: config.request_timeout };
-        Self { switchboard: Switchboard::new(limits, pool) }
+        let settings = Settings {
+            open_requests: config.max_requests,
+            timeout: config.request_timeout,
+            is_router: config.role.is_router(),
+        };
+        let interests = config.cluster.as_ref().map(|_| Interests::default());
+        Self { switchboard: Switchboard::new(settings, pool), interests }
     }
 
-    /// Decides a bundle's errands, and returns when an [`Op::Expire`] is next due.
+    /// Decides a bundle's ops, and returns when an [`Op::Expire`] is next due.
     pub fn decide(&mut self, bundle: &Bundle, now: Instant, post: &mut Post) -> Option<Instant> {
-        let core = bundle.origin() as u32;
+        let (Self { switchboard, interests }, core) = (self, bundle.origin() as u32);
         for (index, op) in bundle.ops().iter().enumerate() {
             post.op = index;
-            match *op {
-                Op::Errand(errand) => {
-                    self.switchboard.decide(core, bundle.errand(errand), now, post)
+            match (op, &mut *interests) {
+                (&Op::Errand(errand), _) => {
+                    switchboard.decide(core, bundle.errand(errand), now, post)
                 }
-                Op::Expire => self.switchboard.expire(now, post),
+                (Op::Expire, interests) => {
+                    switchboard.expire(now, post);
+                    interests.iter_mut().for_each(|interests| interests.expire(now, post));
+                }
+                (Op::Subscribe(subscription), Some(interests)) if !subscription.is_for_link => {
+                    interests.subscribe(core, subscription, now, post);
+                }
+                (Op::Unsubscribe(subscription), Some(interests)) if !subscription.is_for_link => {
+                    interests.unsubscribe(subscription);
+                }
+                (&Op::Signal(signal), Some(interests)) => interests.hear(core, signal, post),
                 _ => {}
             }
         }
-        self.switchboard.settle_charge();
-        self.switchboard.next_deadline()
+        switchboard.settle_charge();
+        let hold_deadline = interests.as_mut().and_then(|interests| {
+            interests.finish_bundle(post);
+            interests.next_deadline()
+        });
+        hold_deadline.into_iter().chain(switchboard.next_deadline()).min()
     }
 }

@@ -7,7 +7,10 @@ use std::thread::{self, JoinHandle};
 
 use socket2::Socket;
 
+use super::dialer::Dialer;
+use super::doors::Entrance;
 use super::{Backend, Config, Core, Error, Node, Stats};
+use crate::cluster::{self, membership::ClusterUrl};
 use crate::reactor::{self, os};
 
 /// Descriptors that are not for connections: files, listeners, and sockets that are being refused.
@@ -21,6 +24,7 @@ pub struct Server {
     node: Arc<Node>,
     address: SocketAddr,
     redis_address: Option<SocketAddr>,
+    cluster_address: Option<SocketAddr>,
     backend: Backend,
     threads: Vec<JoinHandle<Result<(), Error>>>,
 }
@@ -30,7 +34,8 @@ pub struct Server {
 pub struct StopHandle(Arc<Node>);
 
 impl Server {
-    /// Starts the cores, and returns once connections are being accepted.
+    /// Starts the cores, and returns once connections are being served. In a cluster that is
+    /// when the listed workers have linked, or after three seconds.
     ///
     /// It raises the process's soft limit on descriptors to the hard limit.
     pub fn start(mut config: Config) -> Result<Server, Error> {
@@ -41,24 +46,33 @@ impl Server {
         let max_connections = *config.max_connections.get_or_insert(affordable);
         let cpus = if config.no_pin { Vec::new() } else { os::allowed_cpus() };
 
-        let (web, address) = listen(config.listen)?;
-        let (mut listeners, mut redis_address) = (vec![web], None);
-        if let Some(wanted) = config.redis_listen {
-            let (redis, address) = listen(wanted)?;
-            // The Redis protocol has no ping that a server can send.
-            os::keep_alive(&redis, config.ping_interval, config.ping_timeout)?;
-            listeners.push(redis);
-            redis_address = Some(address);
+        let (mut listeners, mut addresses) = (Vec::new(), Vec::new());
+        for (entrance, wanted) in config.listeners() {
+            let (listener, bound) = listen(wanted)?;
+            if entrance == Entrance::Redis {
+                // The Redis protocol has no ping that a server can send.
+                os::keep_alive(&listener, config.ping_interval, config.ping_timeout)?;
+            }
+            listeners.push(listener);
+            addresses.push((entrance, bound));
         }
-
+        let address_of = |wanted| {
+            addresses.iter().find(|(entrance, _)| *entrance == wanted).map(|found| found.1)
+        };
+        let (address, redis_address) = (addresses[0].1, address_of(Entrance::Redis));
+        let (cluster_url, cluster_address) = (config.cluster_url()?, address_of(Entrance::Cluster));
         let backend = config.backend;
-        let node = Node::new(config, cores);
-        let mut server = Server { node, address, redis_address, backend, threads: Vec::new() };
+        let node = Node::new(config, cores, cluster::random_node_id());
+        let mut server =
+            Server { node, address, redis_address, cluster_address, backend, threads: Vec::new() };
         // The first core goes last, so that the others are there for the connections it accepts.
         for index in (0..cores).rev() {
             let cpu = cpus.iter().copied().cycle().nth(index);
             let listeners = if index == 0 { std::mem::take(&mut listeners) } else { Vec::new() };
             server.spawn_core(index, cpu, listeners)?;
+        }
+        if let Some((url, bound)) = cluster_url.zip(cluster_address) {
+            server.join_cluster(url, bound)?;
         }
         let backend = if server.backend == Backend::Mio { "mio" } else { "io-uring" };
         tracing::info!(%address, cores, %backend, max_connections, "listening");
@@ -76,6 +90,11 @@ impl Server {
     /// The same for Redis clients, if [`Config::redis_listen`] was set.
     pub fn redis_addr(&self) -> Option<SocketAddr> {
         self.redis_address
+    }
+
+    /// The same for links, if [`Config::cluster`] was set.
+    pub fn cluster_addr(&self) -> Option<SocketAddr> {
+        self.cluster_address
     }
 
     /// A handle that stops it, for use while another thread is in [`wait`](Self::wait).
@@ -97,6 +116,18 @@ impl Server {
     #[doc(hidden)]
     pub fn stats(&self) -> Stats {
         self.node.stats()
+    }
+
+    fn join_cluster(&mut self, url: ClusterUrl, bound: SocketAddr) -> Result<(), Error> {
+        let (dialer, stopper) =
+            (Dialer::new(&self.node, url, bound)?, StopOnDrop(self.node.clone()));
+        self.threads.push(thread::Builder::new().name("fanfare-mesh".into()).spawn(move || {
+            dialer.run();
+            drop(stopper);
+            Ok(())
+        })?);
+        self.node.mesh.wait_until_ready();
+        Ok(())
     }
 
     fn spawn_core(

@@ -45,11 +45,16 @@ pub(super) fn segments(text: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     text.split(|&byte| byte == b'.')
 }
 
-/// Redis's shard channels have names of their own, which no other subscription sees.
+/// Names in one of these mean nothing in another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Namespace {
     Topics,
+    /// Redis's shard channels.
     Shards,
+    /// The names of clients. A connection subscribes to its own, which is how one-ways reach it.
+    Clients,
+    /// The names of room members, to which nothing is ever sent.
+    Members,
 }
 
 /// How a pattern's text is to be read.
@@ -64,8 +69,19 @@ pub enum Syntax {
     Glob,
     /// As one name in [`Namespace::Shards`].
     Shard,
-    /// Not at all: it matches everything, in every namespace.
+    /// As one name in [`Namespace::Clients`].
+    Client,
+    /// As one name in [`Namespace::Members`].
+    Member,
+    /// Not at all: it matches every topic and shard channel.
     All,
+}
+
+impl Syntax {
+    /// Whether it is a connection's own name, and nothing that the connection asked for.
+    pub fn is_name(self) -> bool {
+        matches!(self, Syntax::Client | Syntax::Member)
+    }
 }
 
 /// A valid pattern. Clones share its text.
@@ -86,8 +102,8 @@ impl Pattern {
         Ok(Self { text: text.into(), syntax })
     }
 
-    /// Takes any bytes as a Redis channel, glob or shard channel.
-    pub fn redis(text: &[u8], syntax: Syntax) -> Self {
+    /// Takes any bytes as a Redis channel, a glob, a shard channel or a name.
+    pub fn verbatim(text: &[u8], syntax: Syntax) -> Self {
         assert_ne!(syntax, Syntax::Wildcard, "wildcards have to be parsed");
         Self { text: text.into(), syntax }
     }

@@ -15,7 +15,7 @@ const MOST_LEVELS: usize = 16;
 /// Literal patterns, the usual kind, are one hash lookup. Only wildcard patterns are in the tree.
 pub struct TopicTree<T> {
     /// For each namespace.
-    literals: [HashMap<Arc<[u8]>, T>; 2],
+    literals: [HashMap<Arc<[u8]>, T>; 4],
     globs: GlobIndex<T>,
     root: Node<T>,
     all: Option<T>,
@@ -44,6 +44,8 @@ fn home(pattern: &Pattern) -> Home {
     match pattern.syntax() {
         Syntax::Literal => Home::Literals(Namespace::Topics as usize),
         Syntax::Shard => Home::Literals(Namespace::Shards as usize),
+        Syntax::Client => Home::Literals(Namespace::Clients as usize),
+        Syntax::Member => Home::Literals(Namespace::Members as usize),
         Syntax::Glob => Home::Globs,
         Syntax::Wildcard => Home::Tree,
         Syntax::All => Home::All,
@@ -169,8 +171,10 @@ impl<T> TopicTree<T> {
         if let Some(value) = self.literals[namespace as usize].get(topic) {
             visit(value);
         }
-        self.all.iter().for_each(&mut visit);
-        if namespace == Namespace::Shards {
+        if let (Some(value), Namespace::Topics | Namespace::Shards) = (&self.all, namespace) {
+            visit(value);
+        }
+        if namespace != Namespace::Topics {
             return steps;
         }
         if !self.root.is_empty() && (topic.is_ascii() || str::from_utf8(topic).is_ok()) {

@@ -2,6 +2,7 @@
 //! interleaving.
 
 mod broker;
+mod cluster;
 mod costs;
 mod model;
 mod network;
@@ -9,3 +10,15 @@ mod pressure;
 mod requests;
 mod wire;
 mod world;
+
+const SEED_VARIABLE: &str = "FANFARE_TEST_SEEDS";
+
+/// The first few, unless the variable says `SEED` or `FIRST..END`.
+fn seeds(usual: u64) -> std::ops::Range<u64> {
+    let Ok(seeds) = std::env::var(SEED_VARIABLE) else { return 0..usual };
+    let number = |text: &str| text.parse().expect("a seed is a number");
+    match seeds.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&seeds)..number(&seeds) + 1,
+    }
+}

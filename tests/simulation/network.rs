@@ -41,6 +41,7 @@ pub struct Pipe {
     pub is_closed: bool,
     /// The core and token that it is attached to.
     place: Option<(usize, Token)>,
+    is_dialed: bool,
     receiving: bool,
     awaits_room: bool,
 }
@@ -69,6 +70,18 @@ impl Network {
             accepted: 0,
             tickets: HashMap::new(),
         }
+    }
+
+    /// Opens a pipe that the node itself has dialed, and returns its index and its socket.
+    pub fn dial(&mut self) -> (usize, Socket) {
+        self.pipes.push(Pipe { is_dialed: true, room: usize::MAX, ..Pipe::default() });
+        (self.pipes.len() - 1, self.ticket(self.pipes.len() - 1))
+    }
+
+    fn ticket(&mut self, pipe: usize) -> Socket {
+        let ticket = Socket::new(Domain::UNIX, Type::DGRAM, None).unwrap();
+        self.tickets.insert(ticket.as_raw_fd(), pipe);
+        ticket
     }
 
     /// Whether a poll of `core` would return at once.
@@ -195,9 +208,11 @@ impl Backend for SimulatedBackend {
 
     fn next_event(&mut self) -> Option<Event<ReadBuffer>> {
         let network = &mut *self.network.borrow_mut();
+        while network.pipes.get(network.accepted).is_some_and(|pipe| pipe.is_dialed) {
+            network.accepted += 1;
+        }
         if self.accepts_left > 0 && network.accepted < network.pipes.len() {
-            let ticket = Socket::new(Domain::UNIX, Type::DGRAM, None).unwrap();
-            network.tickets.insert(ticket.as_raw_fd(), network.accepted);
+            let ticket = network.ticket(network.accepted);
             let listener = network.pipes[network.accepted].listener;
             network.accepted += 1;
             self.accepts_left -= 1;

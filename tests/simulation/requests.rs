@@ -5,21 +5,10 @@ use std::time::Duration;
 
 use fanfare::Config;
 use fastrand::Rng;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::network::Ending;
-use crate::wire::{self, Frame, TEXT};
 use crate::world::{PLENTY, SETTLE, World};
-
-fn received(world: &World, client: usize) -> Vec<Value> {
-    let frames = wire::decode(&world.pipe(client).output).0;
-    let texts = frames.iter().filter(|frame| frame.opcode == TEXT);
-    texts.map(|frame| serde_json::from_slice(&frame.payload).unwrap()).collect()
-}
-
-fn send(world: &World, client: usize, command: &Value) {
-    world.send(client, &Frame::new(TEXT, command.to_string()).encode());
-}
 
 /// Workers of one name come, stall and go, and echo requests late, twice or never.
 fn run_pool(seed: u64, outcomes: &mut BTreeMap<String, usize>) {
@@ -38,19 +27,17 @@ fn run_pool(seed: u64, outcomes: &mut BTreeMap<String, usize>) {
             (4..14, _) => {
                 let caller = random.usize(..3);
                 let body = json!([caller, asked[caller], "x".repeat(400)]);
-                send(
-                    &world,
-                    callers[caller],
-                    &json!({ "id": asked[caller], "to": "pool", "b": body }),
-                );
+                world
+                    .say(callers[caller], &json!({ "id": asked[caller], "to": "pool", "b": body }));
                 asked[caller] += 1;
             }
             (14..20, Some(worker)) if world.pipe(worker).ending == Ending::Open => {
-                received(&world, worker)
+                world
+                    .received(worker)
                     .iter()
                     .rev()
                     .take(2)
-                    .for_each(|echo| send(&world, worker, echo));
+                    .for_each(|echo| world.say(worker, echo));
             }
             (20..23, _) => world.run_for(Duration::from_millis(random.u64(..10))),
             _ => _ = world.turn(random.usize(..cores)),
@@ -59,7 +46,7 @@ fn run_pool(seed: u64, outcomes: &mut BTreeMap<String, usize>) {
     world.run_for(Duration::from_secs(2));
     for (caller, &client) in callers.iter().enumerate() {
         let mut ids = Vec::new();
-        for reply in received(&world, client) {
+        for reply in world.received(client) {
             let code = reply["error"]["code"].as_str().unwrap_or("answered");
             assert!(
                 code != "answered" || (reply["b"][0] == caller && reply["b"][1] == reply["id"])
@@ -93,13 +80,13 @@ fn a_request_and_its_answer_do_not_wait_for_the_window() {
         ["ann", "bob"].map(|name| world.join(&format!("/ws?client={name}"), &[r#"{"sub":"t"}"#]));
     world.run_for(SETTLE);
 
-    send(&world, ann, &json!({ "pub": "t", "b": 0 }));
-    send(&world, ann, &json!({ "id": 1, "to": "bob", "b": 1 }));
+    world.say(ann, &json!({ "pub": "t", "b": 0 }));
+    world.say(ann, &json!({ "id": 1, "to": "bob", "b": 1 }));
     world.run_for(Duration::from_micros(100));
     let earlier = json!({ "t": "t", "from": "ann", "b": 0 });
-    assert_eq!(received(&world, bob), [earlier, json!({ "oid": 1, "from": "ann", "b": 1 })]);
-    send(&world, bob, &json!({ "oid": 1, "b": 2 }));
+    assert_eq!(world.received(bob), [earlier, json!({ "oid": 1, "from": "ann", "b": 1 })]);
+    world.say(bob, &json!({ "oid": 1, "b": 2 }));
     world.run_for(Duration::from_micros(100));
-    assert_eq!(received(&world, ann), [json!({ "id": 1, "b": 2 })]);
-    assert!(crowd.iter().all(|&client| received(&world, client).is_empty()), "the window is shut");
+    assert_eq!(world.received(ann), [json!({ "id": 1, "b": 2 })]);
+    assert!(crowd.iter().all(|&client| world.received(client).is_empty()), "the window is shut");
 }

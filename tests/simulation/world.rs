@@ -8,7 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use fanfare::Config;
+use fanfare::internals::protocol::link::NodeId;
 use fanfare::internals::{Core, EventLoop, Node, Wait};
+use serde_json::Value;
 
 use crate::network::{Alarm, Network, Pipe, SimulatedBackend};
 use crate::wire::{self, Frame, TEXT};
@@ -32,8 +34,9 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(config: Config, cores: usize, seed: u64) -> Self {
-        let node = Node::new(config, cores);
+    pub fn new(mut config: Config, cores: usize, seed: u64) -> Self {
+        config.redis_listen = Some(config.listen);
+        let node = Node::new(config, cores, NodeId(seed | 1));
         let network = Rc::new(RefCell::new(Network::new(seed)));
         let start = |index| {
             let alarm = Arc::default();
@@ -76,6 +79,17 @@ impl World {
 
     pub fn send(&self, client: usize, input: &[u8]) {
         self.pipe(client).input.extend(input);
+    }
+
+    pub fn say(&self, client: usize, command: &Value) {
+        self.send(client, &Frame::new(TEXT, command.to_string()).encode());
+    }
+
+    /// All that a client of `/ws` has been sent.
+    pub fn received(&self, client: usize) -> Vec<Value> {
+        let frames = wire::decode(&self.pipe(client).output).0;
+        let texts = frames.iter().filter(|frame| frame.opcode == TEXT);
+        texts.map(|frame| serde_json::from_slice(&frame.payload).unwrap()).collect()
     }
 
     /// Gives a core one turn, if its poll would have ended.

@@ -184,6 +184,17 @@ fn a_target_that_takes_nothing_is_closed_and_its_requests_fail() {
 }
 
 #[test]
+fn a_one_way_to_a_crowd_is_held_once() {
+    let server = TestServer::with(|config| (config.cores, config.write_timeout) = (Some(1), NEVER));
+    let _crowd: Vec<_> = (0..50).map(|_| server.connect_narrow("/ws?client=all")).collect();
+    let mut ann = server.named("ann");
+    ann.send(one_way("all", format!("\"{}\"", "x".repeat(900 * KIB))));
+    wait_until("backlogs", || server.stats().held_bytes > 500 * KIB);
+    ann.expect_nothing_more();
+    assert!(server.stats().pool_bytes < 10 * MIB);
+}
+
+#[test]
 fn a_bad_call_is_refused_by_name() {
     let server = TestServer::start();
     let mut ann = server.named("ann");
@@ -193,6 +204,7 @@ fn a_bad_call_is_refused_by_name() {
         (r#"{"id":1,"to":"ann"}"#, "\"b\""),
         (r#"{"id":1,"to":"ann","b":0,"timeout_ms":0}"#, "timeout_ms"),
         (r#"{"to":"ann","b":0,"timeout_ms":5}"#, "\"id\""),
+        (&format!(r#"{{"id":"{}","to":"ann","b":0}}"#, "x".repeat(256)), "over 256 bytes"),
         (r#"{"oid":-1,"b":0}"#, "oid"),
         (r#"{"oid":1}"#, "either"),
         (r#"{"oid":1,"b":0,"error":{}}"#, "either"),

@@ -1,7 +1,11 @@
 //! Backends calling clients over HTTP.
 
+use std::time::Duration;
+
 use crate::support::http::{JSON_TYPE, post};
-use crate::support::{Endpoint, Response, TestServer, wait_until};
+use crate::support::{
+    Client, Endpoint, NEVER, Response, TestServer, Wire, frame, upgrade_request, wait_until,
+};
 
 fn outcome(response: &Response) -> (u16, &str) {
     (response.status, &response.body)
@@ -94,4 +98,42 @@ fn a_backend_that_goes_leaves_nothing_open() {
     wait_until("the request to go", || server.stats().open_requests == 0);
     bob.send(r#"{"oid":1,"b":0}"#);
     bob.expect_nothing_more();
+}
+
+#[test]
+fn a_websocket_may_be_opened_behind_a_call_in_the_same_write() {
+    let server = TestServer::start();
+    let mut wire = server.wire();
+    wire.write(
+        [
+            post("/api/send/x", "", ""),
+            upgrade_request("/ws", "").into(),
+            frame::text(r#"{"id":1,"ping":true}"#),
+        ]
+        .concat(),
+    );
+    assert_eq!(wire.response().status, 404);
+    Client::after_request(wire).unwrap().expect(r#"{"id":1}"#);
+}
+
+#[test]
+fn a_delivered_request_is_not_called_undelivered_when_the_server_stops() {
+    let server = TestServer::start();
+    let (mut bob, mut wire) = (server.named("bob"), server.wire());
+    wire.write(post("/api/request/bob", "", ""));
+    bob.json();
+    drop(server);
+    assert_eq!(wire.response().status, 502);
+}
+
+#[test]
+fn a_pipelining_backend_that_does_not_read_has_the_write_timeout() {
+    let server = TestServer::with(|config| {
+        (config.write_timeout, config.request_timeout) = (Duration::from_millis(100), NEVER);
+    });
+    let (mut bob, mut wire) = (server.named("bob"), Wire::open_narrow(server.address()));
+    wire.write(post("/api/request/bob", "", "").repeat(3));
+    bob.json();
+    bob.send(format!(r#"{{"oid":1,"b":"{}"}}"#, "x".repeat(900_000)));
+    server.wait_for_closes("slow_consumer", 1);
 }

@@ -8,6 +8,9 @@ use crate::protocol::without_byte_order_mark;
 use crate::record::json;
 use crate::topic::Pattern;
 
+/// It is kept for as long as the request is open.
+const MOST_REQUEST_ID_BYTES: usize = 256;
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Action<'a> {
     Subscribe(Pattern),
@@ -124,6 +127,9 @@ impl<'a> Members<'a> {
         let body = self.take(Key::Body);
         let body = body.ok_or_else(|| Rejection::bad_request("\"to\" needs a body in \"b\""))?;
         match (id, self.take(Key::Timeout)) {
+            (Some(id), _) if id.len() > MOST_REQUEST_ID_BYTES => Err(Rejection::bad_request(
+                format!("a request's \"id\" is over {MOST_REQUEST_ID_BYTES} bytes"),
+            )),
             (Some(id), timeout) => {
                 let timeout = timeout.map_or(Ok(Duration::MAX), timeout_ms)?;
                 Ok(Action::Request { id, to, body, timeout })

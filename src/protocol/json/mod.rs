@@ -10,5 +10,5 @@ pub use batch::for_each_publish;
 pub use command::{Action, Command, timeout_ms};
 pub use fields::{Rejection, check_client_name};
 pub use output::{
-    Code, write_acknowledgement, write_call, write_delivery, write_error, write_outcome,
+    Code, write_acknowledgement, write_delivery, write_error, write_outcome, write_request,
 };

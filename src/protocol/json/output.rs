@@ -7,6 +7,7 @@ use super::Rejection;
 use crate::message::{Failure, Kind, Message, Outcome, Parcel};
 use crate::record::json;
 use crate::record::json_string::write_quoted;
+use crate::topic::Namespace;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Code {
@@ -59,34 +60,35 @@ impl From<Failure> for Rejection {
     }
 }
 
+/// Writes a message, or a one-way, which has no topic.
 #[inline]
 pub fn write_delivery(message: Message<'_>, out: &mut Vec<u8>) {
-    out.extend_from_slice(b"{\"t\":");
-    write_quoted(message.topic, out);
-    if !message.from.is_empty() {
-        out.extend_from_slice(b",\"from\":");
-        write_quoted(message.from, out);
+    out.push(b'{');
+    if message.namespace != Namespace::Clients {
+        out.extend_from_slice(b"\"t\":");
+        write_quoted(message.topic, out);
+        out.push(b',');
     }
-    out.push(b',');
-    write_body(message.kind, message.payload, out);
-    out.push(b'}');
+    write_ending(message.from, message.kind, message.payload, out);
 }
 
-/// Writes a request for the client that is to answer it, or with no `oid` a one-way.
+/// Writes a request for the client that is to answer it.
 #[inline]
-pub fn write_call(oid: Option<u64>, parcel: Parcel<'_>, out: &mut Vec<u8>) {
-    out.push(b'{');
-    if let Some(oid) = oid {
-        out.extend_from_slice(b"\"oid\":");
-        out.extend_from_slice(itoa::Buffer::new().format(oid).as_bytes());
-        out.push(b',');
-    }
-    if !parcel.from.is_empty() {
+pub fn write_request(oid: u64, parcel: Parcel<'_>, out: &mut Vec<u8>) {
+    out.extend_from_slice(b"{\"oid\":");
+    out.extend_from_slice(itoa::Buffer::new().format(oid).as_bytes());
+    out.push(b',');
+    write_ending(parcel.from, parcel.kind, parcel.body, out);
+}
+
+#[inline]
+fn write_ending(from: &[u8], kind: Kind, payload: &[u8], out: &mut Vec<u8>) {
+    if !from.is_empty() {
         out.extend_from_slice(b"\"from\":");
-        write_quoted(parcel.from, out);
+        write_quoted(from, out);
         out.push(b',');
     }
-    write_body(parcel.kind, parcel.body, out);
+    write_body(kind, payload, out);
     out.push(b'}');
 }
 

@@ -41,6 +41,8 @@ impl Interest {
             Syntax::Literal => InterestKind::Topic,
             Syntax::Wildcard => InterestKind::Wildcard,
             Syntax::Shard => InterestKind::Shard,
+            Syntax::Client => InterestKind::Client,
+            Syntax::Member => InterestKind::Member,
             Syntax::Glob => {
                 let (prefix, is_whole) = glob::literal_prefix(pattern.as_bytes());
                 let kind = if is_whole { InterestKind::Topic } else { InterestKind::Prefix };
@@ -54,9 +56,9 @@ impl Interest {
     /// The pattern that matches what is wanted; nothing if the interest is in calls.
     pub fn pattern(&self) -> Result<Option<Pattern>, Fault> {
         Ok(Some(match self.kind {
-            InterestKind::Topic => Pattern::redis(&self.text, Syntax::Literal),
-            InterestKind::Shard => Pattern::redis(&self.text, Syntax::Shard),
-            InterestKind::Prefix => Pattern::redis(&glob::of_prefix(&self.text), Syntax::Glob),
+            InterestKind::Topic => Pattern::verbatim(&self.text, Syntax::Literal),
+            InterestKind::Shard => Pattern::verbatim(&self.text, Syntax::Shard),
+            InterestKind::Prefix => Pattern::verbatim(&glob::of_prefix(&self.text), Syntax::Glob),
             InterestKind::Wildcard => Pattern::parse(&self.text)
                 .map_err(|why| Fault::new(format!("bad pattern in an interest: {why}")))?,
             InterestKind::Client | InterestKind::Member | InterestKind::Router => return Ok(None),

@@ -87,8 +87,8 @@ impl<'a> Writer<'a> {
     pub fn message_opening(&mut self, namespace: Namespace) -> &mut Self {
         self.push(3);
         match namespace {
-            Namespace::Topics => self.out.extend_from_slice(b"$7\r\nmessage\r\n"),
             Namespace::Shards => self.out.extend_from_slice(b"$8\r\nsmessage\r\n"),
+            _ => self.out.extend_from_slice(b"$7\r\nmessage\r\n"),
         }
         self
     }

@@ -5,14 +5,16 @@ use std::time::{Duration, Instant};
 
 use crate::fanout::{Denial, Fanout, Subscriptions};
 use crate::message::{
-    Bundle, Deed, Envelope, Errand, Failure, Hop, Message, Op, Parcel, Query, Role,
+    Bundle, Deed, Envelope, Errand, Failure, Message, Op, Origin, Parcel, PartyId, Query, Role,
 };
 use crate::protocol::json::{Code, Rejection};
 use crate::protocol::{Encoder, Format};
 use crate::reactor::Token;
 use crate::server::Node;
+use crate::server::hooks::Waiting;
 use crate::server::rate::Rate;
-use crate::topic::Pattern;
+use crate::server::stats::Counters;
+use crate::topic::{Pattern, Syntax};
 
 /// Buffers that all of a core's doors share.
 #[derive(Default)]
@@ -31,8 +33,10 @@ pub struct Intake<'a> {
     pub scratches: &'a mut Scratches,
     pub is_admitted: &'a mut bool,
     /// What the switchboard knows it as, if at all.
-    pub party: &'a mut Option<Hop>,
-    pub has_published: bool,
+    pub party: &'a mut Option<PartyId>,
+    pub counters: &'a Counters,
+    /// What it may have to wait for, because of what it has sent.
+    pub waiting: Option<Waiting>,
 }
 
 impl Intake<'_> {
@@ -60,8 +64,8 @@ impl Intake<'_> {
 
     #[inline]
     pub fn publish(&mut self, message: Message<'_>) {
-        self.bundle.publish(self.socket, message, false);
-        self.has_published = true;
+        self.bundle.publish(self.socket, message, Origin::Local);
+        self.waiting = Some(Waiting::Cluster);
     }
 
     /// Publishes, and replies with the number of subscriptions that match, ahead of any delivery.
@@ -69,8 +73,8 @@ impl Intake<'_> {
     pub fn publish_and_count(&mut self, message: Message<'_>) {
         // A subscriber gets each reply just before the delivery of its own message.
         self.bundle.answer(self.socket, self.subscription_count() == 0);
-        self.bundle.publish(self.socket, message, true);
-        self.has_published = true;
+        self.bundle.publish(self.socket, message, Origin::Counted);
+        self.waiting = Some(Waiting::Cluster);
     }
 
     /// Keeps what `publish` publishes only if it succeeds. It must do nothing else.
@@ -85,11 +89,19 @@ impl Intake<'_> {
     /// Makes the connection a party, in place of any that it was. `name` may be empty.
     pub fn arrive(&mut self, role: Role, name: &[u8]) {
         self.depart();
-        *self.party = Some(Hop::Connection(self.node.next_client_id()));
+        *self.party = Some(PartyId(self.node.next_client_id()));
         self.tell(
             Deed::Arrive { socket: self.socket, role },
             Parcel { from: name, ..Parcel::EMPTY },
         );
+    }
+
+    /// Makes it a party that others can reach by name.
+    pub fn take_name(&mut self, role: Role, name: &[u8]) -> Result<(), Rejection> {
+        let syntax = if role == Role::Client { Syntax::Client } else { Syntax::Member };
+        self.subscribe(Pattern::verbatim(name, syntax), usize::MAX)?;
+        self.arrive(role, name);
+        Ok(())
     }
 
     pub fn depart(&mut self) {
@@ -99,15 +111,20 @@ impl Intake<'_> {
 
     /// Sends a request, a one-way or a disconnect to the client in `parcel.to`.
     #[inline]
-    pub fn call(&mut self, role: Role, deed: Deed, parcel: Parcel<'_>) -> Result<(), Rejection> {
+    pub fn call(&mut self, role: Role, deed: Deed, parcel: Parcel<'_>) -> Result<(), Failure> {
         if matches!(deed, Deed::Request { .. }) && !self.node.pool.has_room_for_requests() {
-            return Err(Failure::NoMemory.into());
+            return Err(Failure::NoMemory);
         }
         if self.party.is_none() {
             self.arrive(role, b"");
         }
         self.tell(deed, parcel);
-        self.has_published = true;
+        // A request fails at a full link, so its caller need not wait for one.
+        self.waiting = if deed == Deed::OneWay {
+            Some(Waiting::Cluster)
+        } else {
+            self.waiting.or(Some(Waiting::Node))
+        };
         Ok(())
     }
 

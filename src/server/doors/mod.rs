@@ -4,31 +4,35 @@
 mod http;
 mod intake;
 mod json;
+mod link;
 mod redis;
 mod sse;
 mod websocket;
 
 pub use intake::{Intake, Scratches};
+pub use link::{Attention, LinkDoor};
 
 use std::time::Instant;
+
+use socket2::Socket;
 
 use super::close_reason::CloseReason;
 use super::liveness::Watch;
 use super::{Config, Node};
+use crate::protocol::link::NodeId;
 use http::HttpDoor;
 use redis::RedisDoor;
 use sse::SseDoor;
 use websocket::WebSocketDoor;
 
-/// An address that the node listens on. Listeners are registered in this order.
+/// How a connection came about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Entrance {
     Web,
     Redis,
-}
-
-impl Entrance {
-    pub const ALL: [Entrance; 2] = [Entrance::Web, Entrance::Redis];
+    Cluster,
+    /// This node dialed that worker.
+    Dialed(NodeId),
 }
 
 pub enum Door {
@@ -36,13 +40,20 @@ pub enum Door {
     WebSocket(WebSocketDoor),
     Sse(SseDoor),
     Redis(RedisDoor),
+    Link(Box<LinkDoor>),
 }
 
 impl Door {
-    pub fn new(entrance: Entrance, node: &Node, now: Instant) -> Self {
+    pub fn new(entrance: Entrance, socket: &Socket, node: &Node, now: Instant) -> Self {
+        let link = |dialed| {
+            let address = socket.peer_addr().ok().and_then(|address| address.as_socket());
+            Door::Link(Box::new(LinkDoor::new(dialed, address, node, now)))
+        };
         match entrance {
             Entrance::Web => Door::Http(HttpDoor::new(now)),
             Entrance::Redis => Door::Redis(RedisDoor::new(node.next_client_id(), now)),
+            Entrance::Cluster => link(None),
+            Entrance::Dialed(worker) => link(Some(worker)),
         }
     }
 
@@ -55,13 +66,13 @@ impl Door {
         match self {
             Door::WebSocket(door) => door.receive(input, intake),
             Door::Redis(door) => door.receive(input, intake),
+            Door::Link(door) => door.receive(input, intake),
             Door::Sse(_) => Ok(()),
             Door::Http(door) => match door.receive(input, intake)? {
                 None => Ok(()),
-                Some((successor, unread_len)) => {
+                Some((successor, mut unread)) => {
                     *self = successor;
-                    let start = input.len() - unread_len;
-                    self.receive(&mut input[start..], intake)
+                    self.receive(&mut unread, intake)
                 }
             },
         }
@@ -74,6 +85,7 @@ impl Door {
             Door::WebSocket(_) => Watch::Pings,
             Door::Sse(_) => Watch::Heartbeats,
             Door::Redis(door) => door.watch(config),
+            Door::Link(door) => door.watch(config),
         }
     }
 
@@ -84,6 +96,7 @@ impl Door {
             Door::WebSocket(door) => door.held_bytes(),
             Door::Sse(_) => 0,
             Door::Redis(door) => door.held_bytes(),
+            Door::Link(door) => door.held_bytes(),
         }
     }
 
@@ -92,6 +105,7 @@ impl Door {
         match self {
             Door::WebSocket(_) => websocket::ping(intake),
             Door::Sse(door) => door.heartbeat(intake),
+            Door::Link(_) => LinkDoor::heartbeat(intake),
             Door::Http(_) | Door::Redis(_) => unreachable!("its watch asks for neither"),
         }
     }
@@ -103,6 +117,7 @@ impl Door {
             Door::WebSocket(_) => websocket::write_farewell(reason, out),
             Door::Sse(door) => door.write_farewell(reason, out),
             Door::Redis(door) => door.write_farewell(reason, out),
+            Door::Link(door) => door.write_farewell(reason, out),
         }
     }
 }

@@ -52,7 +52,7 @@ impl Client {
         intake: &mut Intake<'_>,
     ) -> Result<(), Rejection> {
         intake.check_rate(&mut self.rate)?;
-        intake.call(Role::Client, deed, Parcel { from: self.name.as_bytes(), ..parcel })
+        Ok(intake.call(Role::Client, deed, Parcel { from: self.name.as_bytes(), ..parcel })?)
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::io;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use socket2::Socket;
@@ -25,20 +24,16 @@ pub struct Accepting {
 
 impl Core {
     pub(in crate::server) fn assign(&mut self, io: &mut Io, entrance: Entrance, socket: Socket) {
-        let arrival = Arrival { socket, entrance, is_admitted: self.node.admit() };
-        if !arrival.is_admitted {
+        let is_client = entrance != Entrance::Cluster;
+        let arrival = Arrival { socket, entrance, is_admitted: is_client && self.node.admit() };
+        if is_client && !arrival.is_admitted {
             let cause = "--max-connections is reached; raise it, and the limit on descriptors";
             self.warn_of_refusals(io.now(), &cause);
         }
-        let peers = self.node.cores.iter().enumerate();
-        let emptiest = peers.min_by_key(|(_, peer)| peer.sockets.load(Relaxed));
-        let (index, peer) = emptiest.expect("a node has a core");
-        peer.sockets.fetch_add(1, Relaxed);
-        if index == self.index {
-            return self.open(io, arrival);
+        match self.node.reserve_core() {
+            index if index == self.index => self.open(io, arrival),
+            index => self.node.cores[index].hand(arrival),
         }
-        peer.arrivals.lock().expect("no core has panicked").push(arrival);
-        peer.notify();
     }
 
     pub(in crate::server) fn rest_from_accepting(&mut self, io: &mut Io, error: &io::Error) {

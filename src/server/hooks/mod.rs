@@ -3,13 +3,15 @@
 
 mod accepting;
 mod flushing;
+mod linking;
 mod pressure;
 mod routing;
 mod shutdown;
 mod tidying;
 
 pub use accepting::Accepting;
-pub use pressure::Pressure;
+pub use linking::Linking;
+pub use pressure::{Pressure, Waiting};
 pub use routing::Routing;
 pub use shutdown::Shutdown;
 pub use tidying::Tidying;
@@ -21,6 +23,7 @@ pub fn install(event_loop: &mut EventLoop<Core>) {
     // Routing takes the core's notification, so it comes before all that a notification can be for.
     event_loop.add_hooks(routing::prepare, routing::check);
     event_loop.add_hooks(flushing::prepare, flushing::check);
+    event_loop.add_hooks(linking::prepare, linking::check);
     event_loop.add_hooks(accepting::prepare, accepting::check);
     event_loop.add_hooks(pressure::prepare, pressure::check);
     event_loop.add_hooks(tidying::prepare, tidying::check);

@@ -12,19 +12,29 @@ use crate::server::connection::Connection;
 use crate::server::node::Peer;
 
 /// Congestion ends on other cores, which do not know who is waiting, so those who are look again.
-const RECHECK_INTERVAL: Duration = Duration::from_micros(500);
+pub(super) const RECHECK_INTERVAL: Duration = Duration::from_micros(500);
 
 #[derive(Default)]
 pub struct Pressure {
     /// Nothing is being read from anyone.
     pub is_swamped: bool,
-    paused: Vec<Token>,
+    /// For each thing that can be waited for.
+    paused: [Vec<Token>; 2],
+}
+
+/// What a paused connection is waiting for.
+#[derive(Clone, Copy)]
+pub enum Waiting {
+    /// The end of congestion on this node.
+    Node,
+    /// That, and links that are open and have credit.
+    Cluster,
 }
 
 pub fn prepare(core: &mut Core, _now: Instant, wait: &mut Wait) {
     core.pressure.is_swamped = core.node.is_swamped();
     wait.receive &= !core.pressure.is_swamped;
-    if core.pressure.is_swamped || !core.pressure.paused.is_empty() {
+    if core.pressure.is_swamped || core.pressure.paused.iter().any(|paused| !paused.is_empty()) {
         wait.at_most(RECHECK_INTERVAL);
     }
 }
@@ -38,18 +48,33 @@ pub fn check(core: &mut Core, io: &mut Io) {
     if core.node.pool.must_shed() {
         core.shed(io);
     }
-    if !core.pressure.paused.is_empty() && !core.node.is_congested() {
-        while let Some(token) = core.pressure.paused.pop() {
-            core.set_paused(io, token, false);
+    for waiting in [Waiting::Node, Waiting::Cluster] {
+        if !core.pressure.paused[waiting as usize].is_empty() && !core.must_wait(waiting) {
+            while let Some(token) = core.pressure.paused[waiting as usize].pop() {
+                core.set_paused(io, token, false);
+            }
         }
     }
 }
 
 impl Core {
-    pub(in crate::server) fn pause(&mut self, io: &mut Io, token: Token) {
-        self.set_paused(io, token, true);
-        self.pressure.paused.push(token);
-        self.peer().counters.pauses.fetch_add(1, Relaxed);
+    pub(in crate::server) fn pause_if_needed(
+        &mut self,
+        io: &mut Io,
+        token: Token,
+        waiting: Waiting,
+    ) {
+        if self.must_wait(waiting) {
+            self.set_paused(io, token, true);
+            self.pressure.paused[waiting as usize].push(token);
+            self.peer().counters.pauses.fetch_add(1, Relaxed);
+        }
+    }
+
+    fn must_wait(&self, waiting: Waiting) -> bool {
+        let mesh = &self.node.mesh;
+        self.node.is_congested()
+            || matches!(waiting, Waiting::Cluster if mesh.has_full_link() || !mesh.is_ready())
     }
 
     /// Tells the other cores that a connection here holds this much.

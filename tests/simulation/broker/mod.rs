@@ -200,7 +200,7 @@ impl Client {
     }
 }
 
-fn matches(pattern: &str, topic: &str) -> bool {
+pub fn matches(pattern: &str, topic: &str) -> bool {
     match (pattern.split_once('.'), topic.split_once('.')) {
         _ if pattern == ">" => true,
         (Some((first, pattern)), Some((segment, topic))) => {

@@ -6,6 +6,7 @@ pub mod http;
 pub mod redis;
 
 mod client;
+mod cluster;
 mod program;
 mod server;
 mod wire;
@@ -14,6 +15,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use client::{Client, upgrade_request};
+pub use cluster::{Cable, Cluster};
 pub use frame::Frame;
 pub use http::EventStream;
 pub use program::{Program, ServerProcess};

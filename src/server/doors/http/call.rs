@@ -58,7 +58,7 @@ impl Call {
             _ => self.body_type.payload(body)?,
         };
         let parcel = Parcel { to: self.client.as_bytes(), kind, body, ..Parcel::EMPTY };
-        intake.call(Role::Backend, self.deed, parcel)?;
+        intake.call(Role::Backend, self.deed, parcel).map_err(Rejection::from)?;
         Ok(Box::new(Pending { deed: self.deed, manner: manner.clone() }))
     }
 }

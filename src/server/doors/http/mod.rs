@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use super::{Door, Intake};
 use crate::buffer::Leftover;
-use crate::message;
+use crate::message::{self, Failure};
 use crate::protocol::http::{self, Manner, Refusal, Request, Status};
 use crate::server::Config;
 use crate::server::close_reason::CloseReason;
@@ -31,7 +31,7 @@ pub struct HttpDoor {
     /// When the present wait began. A head has to be finished in time; a body only has to move.
     since: Instant,
     /// Whether the input ended during a wait, and so has yet to be acted on.
-    has_input_ended: bool,
+    pub has_input_ended: bool,
 }
 
 enum State {
@@ -49,8 +49,8 @@ impl State {
     }
 }
 
-/// The door that takes over, and how much at the end of the input is for it.
-type Succession = Option<(Door, usize)>;
+/// The door that takes over, and the input that is for it.
+type Succession = Option<(Door, Vec<u8>)>;
 
 impl HttpDoor {
     pub fn new(now: Instant) -> Self {
@@ -84,19 +84,19 @@ impl HttpDoor {
         self.has_input_ended
     }
 
-    /// Responds to the call that it was waiting on, and returns whether its end was put off.
+    /// Responds to the call that it was waiting on.
     pub fn end_wait(
         &mut self,
         outcome: message::Outcome,
         body: &[u8],
         intake: &mut Intake<'_>,
-    ) -> Result<bool, CloseReason> {
+    ) -> Result<(), CloseReason> {
         let State::Waiting(pending) = std::mem::replace(&mut self.state, State::Idle) else {
             unreachable!("a call has one outcome")
         };
         intake.reply_with(|out| pending.write_response(outcome, body, out));
         (self.state, self.since) = (State::after_response(&pending.manner)?, intake.now);
-        Ok(self.has_input_ended)
+        Ok(())
     }
 
     fn consume(
@@ -124,7 +124,7 @@ impl HttpDoor {
                     *input = &input[head_len..];
                     match outcome {
                         Outcome::Succeeded(door) => {
-                            return Ok(Some((door, std::mem::take(input).len())));
+                            return Ok(Some((door, std::mem::take(input).to_vec())));
                         }
                         Outcome::Exchange(exchange) => self.state = State::Body(exchange),
                     }
@@ -157,7 +157,14 @@ impl HttpDoor {
         let is_answer_owed = match &self.state {
             State::Head => !self.leftover.is_empty(),
             State::Body(exchange) => exchange.is_unanswered(),
-            State::Waiting(_) => true,
+            State::Waiting(pending) => {
+                // The client may have the call by now, which `overloaded` would deny.
+                return pending.write_response(
+                    message::Outcome::Failed(Failure::Disconnected),
+                    &[],
+                    out,
+                );
+            }
             State::Idle => false,
         };
         let (status, message) = match reason {

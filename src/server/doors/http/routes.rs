@@ -60,12 +60,16 @@ fn successor(
     intake: &mut Intake<'_>,
 ) -> Result<Option<Door>, Refusal> {
     let path = request.path;
-    if path == "/ws" || path.starts_with("/room/") || websocket::is_upgrade(request) {
-        Ok(Some(Door::WebSocket(upgrade::answer(request, intake)?)))
-    } else if path == "/sse" && request.method == "GET" {
-        Ok(Some(Door::Sse(SseDoor::open(request, manner, intake)?)))
-    } else {
+    let is_websocket =
+        path == "/ws" || path.starts_with("/room/") || websocket::is_upgrade(request);
+    if !is_websocket && (path, request.method) != ("/sse", "GET") {
         Ok(None)
+    } else if !intake.node.config.role.is_gateway() {
+        Err(Refusal::new(Status::NotFound, "this node is only a router; connect to a gateway"))
+    } else if is_websocket {
+        Ok(Some(Door::WebSocket(upgrade::answer(request, intake)?)))
+    } else {
+        Ok(Some(Door::Sse(SseDoor::open(request, manner, intake)?)))
     }
 }
 

@@ -37,8 +37,8 @@ pub fn answer(request: &Request<'_>, intake: &mut Intake<'_>) -> Result<WebSocke
     match (options.client.as_bytes(), &room) {
         // It may have been a party for an earlier request on this connection.
         (b"", _) => intake.depart(),
-        (name, None) => intake.arrive(Role::Client, name),
-        (name, Some(_)) => intake.arrive(Role::Member, name),
+        (name, None) => intake.take_name(Role::Client, name)?,
+        (name, Some(_)) => intake.take_name(Role::Member, name)?,
     }
     intake.reply(&handshake.response());
     if let Some(greeting) = config.greeting.as_ref().filter(|_| room.is_some()) {

@@ -36,7 +36,7 @@ pub fn subscribe(call: &mut Call<'_, '_>, names: Arguments<'_>, syntax: Syntax) 
     let most = call.intake.node.config.max_backend_subscriptions;
     for name in names {
         let before = call.intake.subscription_count();
-        (call.intake.subscribe(Pattern::redis(name, syntax), most))
+        (call.intake.subscribe(Pattern::verbatim(name, syntax), most))
             .map_err(|why| format!("ERR {}: {}", why.code.name(), why.message))?;
         acknowledge(call, "subscribe", syntax, Some(name), before);
     }
@@ -56,7 +56,7 @@ pub fn unsubscribe(call: &mut Call<'_, '_>, names: Arguments<'_>, syntax: Syntax
             let wanted = call.intake.patterns().filter(|pattern| pattern.syntax() == syntax);
             wanted.take(count).cloned().collect()
         }
-        _ => names.map(|name| Pattern::redis(name, syntax)).collect(),
+        _ => names.map(|name| Pattern::verbatim(name, syntax)).collect(),
     };
     if patterns.is_empty() {
         acknowledge(call, "unsubscribe", syntax, None, call.intake.subscription_count());
@@ -115,7 +115,7 @@ pub fn count(call: &mut Call<'_, '_>, names: Arguments<'_>, syntax: Syntax) -> O
     call.reply.array(2 * names.len());
     for name in names {
         call.reply.bulk(name);
-        ask(call, Query::Subscriptions(Pattern::redis(name, syntax)));
+        ask(call, Query::Subscriptions(Pattern::verbatim(name, syntax)));
     }
     Ok(())
 }

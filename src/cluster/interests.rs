@@ -1,0 +1,240 @@
+//! What this worker wants, and how much of that each source has heard.
+//!
+//! Changes go out in numbered sets, one for each bundle that has any. A subscriber whose interest
+//! some source has yet to acknowledge has its output held back, and with it its acknowledgement.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
+
+use crate::message::{LapseCause, Post, Signal, Subscription, Task};
+use crate::protocol::link::{Interest, InterestKind, InterestWriter};
+
+const LONGEST_HOLD: Duration = Duration::from_secs(1);
+
+struct Wanted {
+    subscriptions: u32,
+    /// The set of changes that added it.
+    sequence: u64,
+}
+
+struct Source {
+    node: u64,
+    is_router: bool,
+    sent: u64,
+    acknowledged: u64,
+    /// It is not waited for until it has acknowledged this.
+    lags_until: Option<u64>,
+    /// It may be missing someone out until it has acknowledged this.
+    lapses_until: Option<u64>,
+}
+
+struct Hold {
+    sequence: u64,
+    core: u32,
+    deadline: Instant,
+}
+
+#[derive(Default)]
+pub struct Interests {
+    wanted: HashMap<Interest, Wanted>,
+    /// By core and socket.
+    sources: BTreeMap<(u32, u32), Source>,
+    /// The number of the last set that was sent.
+    sequence: u64,
+    /// The next set, for other sources and for routers.
+    changes: [InterestWriter; 2],
+    /// Every source that is waited for has the sets up to this one.
+    settled: u64,
+    /// Whether `settled` is out of date.
+    is_stale: bool,
+    /// Their sequences never fall, so they are released from the front.
+    holds: VecDeque<Hold>,
+}
+
+impl Interests {
+    pub fn subscribe(
+        &mut self,
+        core: u32,
+        subscription: &Subscription,
+        now: Instant,
+        post: &mut Post,
+    ) {
+        let added = self.add(Interest::of(&subscription.pattern));
+        if added <= self.settled || self.sources.is_empty() {
+            return;
+        }
+        let sequence = self.holds.back().map_or(added, |last| last.sequence.max(added));
+        post.send(core, Task::Hold { socket: subscription.socket, sequence });
+        if self.holds.back().is_none_or(|last| (last.sequence, last.core) != (sequence, core)) {
+            self.holds.push_back(Hold { sequence, core, deadline: now + LONGEST_HOLD });
+        }
+    }
+
+    pub fn unsubscribe(&mut self, subscription: &Subscription) {
+        let Entry::Occupied(mut wanted) = self.wanted.entry(Interest::of(&subscription.pattern))
+        else {
+            unreachable!("it was counted in")
+        };
+        wanted.get_mut().subscriptions -= 1;
+        if wanted.get().subscriptions == 0 {
+            let (interest, _) = wanted.remove_entry();
+            self.note_change(&interest, false);
+        }
+    }
+
+    pub fn hear(&mut self, core: u32, signal: Signal, post: &mut Post) {
+        self.is_stale = true;
+        match signal {
+            Signal::Opened { socket, source, is_router, has_missed } => {
+                self.open((core, socket), source, is_router, has_missed, post);
+            }
+            Signal::Acknowledged { socket, sequence } => {
+                if let Some(source) = self.sources.get_mut(&(core, socket)) {
+                    source.acknowledge(sequence, post);
+                }
+            }
+            Signal::Closed { socket, is_clean } => {
+                if let Some(source) = self.sources.remove(&(core, socket)).filter(|_| !is_clean) {
+                    source.announce(LapseCause::Broken, post);
+                }
+            }
+            Signal::Routing => {
+                _ = self.add(Interest { kind: InterestKind::Router, text: Arc::default() })
+            }
+        }
+    }
+
+    /// Gives up on the sources for which a subscriber has waited too long.
+    pub fn expire(&mut self, now: Instant, post: &mut Post) {
+        let overdue = self.holds.iter().take_while(|hold| hold.deadline <= now).last();
+        let Some(&Hold { sequence, .. }) = overdue else { return };
+        for source in self.sources.values_mut() {
+            if source.is_awaited() && source.acknowledged < sequence {
+                source.lags_until = Some(source.sent);
+                source.announce(LapseCause::Lagging, post);
+            }
+        }
+        self.is_stale = true;
+    }
+
+    /// Sends a bundle's changes, and releases the subscribers that need wait no longer.
+    pub fn finish_bundle(&mut self, post: &mut Post) {
+        if !std::mem::take(&mut self.is_stale) {
+            return;
+        }
+        self.send_changes(post);
+        let awaited = self.sources.values().filter(|source| source.is_awaited());
+        self.settled = awaited.map(|source| source.acknowledged).min().unwrap_or(self.sequence);
+        let released = self.holds.partition_point(|hold| hold.sequence <= self.settled);
+        let mut cores: Vec<_> = self.holds.drain(..released).map(|hold| hold.core).collect();
+        cores.sort_unstable();
+        cores.dedup();
+        cores
+            .into_iter()
+            .for_each(|core| post.send(core, Task::Release { sequence: self.settled }));
+    }
+
+    /// When [`expire`](Self::expire) is next due.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.holds.front().map(|hold| hold.deadline)
+    }
+
+    pub fn sources(&self) -> usize {
+        self.sources.len()
+    }
+
+    /// Returns the number of the set that has it.
+    fn add(&mut self, interest: Interest) -> u64 {
+        if !self.wanted.contains_key(&interest) {
+            self.note_change(&interest, true);
+        }
+        let new = Wanted { subscriptions: 0, sequence: self.sequence + 1 };
+        let wanted = self.wanted.entry(interest).or_insert(new);
+        wanted.subscriptions += 1;
+        wanted.sequence
+    }
+
+    fn note_change(&mut self, interest: &Interest, is_wanted: bool) {
+        self.is_stale = true;
+        for is_router in
+            [false, true].into_iter().filter(|&is_router| concerns(interest, is_router))
+        {
+            self.changes[usize::from(is_router)].add(interest, is_wanted);
+        }
+    }
+
+    /// A number is used up even if there are none, so that a list always has one that is not 0.
+    fn send_changes(&mut self, post: &mut Post) {
+        self.sequence += 1;
+        let frames = std::mem::take(&mut self.changes)
+            .map(|changes| (!changes.is_empty()).then(|| changes.finish(self.sequence)));
+        for (&place, source) in &mut self.sources {
+            let Some(frames) = &frames[usize::from(source.is_router)] else { continue };
+            // It has missed nothing in the sets that it was not sent.
+            if source.acknowledged == source.sent {
+                source.acknowledged = self.sequence - 1;
+            }
+            source.sent = self.sequence;
+            advertise(place, frames, post);
+        }
+    }
+
+    fn open(
+        &mut self,
+        place: (u32, u32),
+        node: u64,
+        is_router: bool,
+        has_missed: bool,
+        post: &mut Post,
+    ) {
+        self.send_changes(post);
+        // A source has one link. What is left on an older one must not follow what comes on this.
+        for (&(core, socket), _) in self.sources.iter().filter(|(_, source)| source.node == node) {
+            post.send(core, Task::Disconnect { socket });
+        }
+        let mut list = InterestWriter::default();
+        for interest in self.wanted.keys().filter(|interest| concerns(interest, is_router)) {
+            list.add(interest, true);
+        }
+        advertise(place, &list.finish(self.sequence), post);
+        let (sent, lapses_until) = (self.sequence, has_missed.then_some(self.sequence));
+        let source =
+            Source { node, is_router, sent, acknowledged: 0, lags_until: None, lapses_until };
+        self.sources.insert(place, source);
+        self.settled = 0;
+    }
+}
+
+impl Source {
+    fn is_awaited(&self) -> bool {
+        self.acknowledged < self.sent && self.lags_until.is_none()
+    }
+
+    fn acknowledge(&mut self, sequence: u64, post: &mut Post) {
+        self.acknowledged = sequence.clamp(self.acknowledged, self.sent);
+        if self.lags_until.take_if(|until| *until <= self.acknowledged).is_some() {
+            self.lapses_until = Some(self.sent);
+        }
+        if self.lapses_until.take_if(|until| *until <= self.acknowledged).is_some() {
+            self.announce(LapseCause::Resumed, post);
+        }
+    }
+
+    fn announce(&self, cause: LapseCause, post: &mut Post) {
+        post.send_to_all(&Task::Lapse { source: self.node, cause });
+    }
+}
+
+fn concerns(interest: &Interest, is_router: bool) -> bool {
+    is_router || !matches!(interest.kind, InterestKind::Client | InterestKind::Member)
+}
+
+fn advertise((core, socket): (u32, u32), frames: &[Arc<[u8]>], post: &mut Post) {
+    for frames in frames.iter().cloned() {
+        post.send(core, Task::Advertise { socket, frames });
+    }
+}

@@ -1,0 +1,60 @@
+//! The names that other workers hold, by the links that lead to them.
+
+use hashbrown::HashMap;
+use smallvec::SmallVec;
+
+use crate::message::{PartyId, Role};
+
+#[derive(Default)]
+pub struct Holding {
+    pub peers: SmallVec<[PartyId; 2]>,
+    /// For the rotation among those and this node's own connections.
+    pub turn: usize,
+}
+
+#[derive(Default)]
+pub struct Remote {
+    clients: HashMap<Box<[u8]>, Holding>,
+    members: HashMap<Box<[u8]>, Holding>,
+}
+
+impl Remote {
+    pub fn set(&mut self, peer: PartyId, role: Role, name: &[u8], holds: bool) {
+        let names = if role == Role::Client { &mut self.clients } else { &mut self.members };
+        let holding = names.entry(name.into()).or_default();
+        holding.peers.retain(|other| *other != peer);
+        holding.peers.extend(holds.then_some(peer));
+        if holding.peers.is_empty() {
+            names.remove(name);
+        }
+    }
+
+    pub fn forget(&mut self, peer: PartyId) {
+        for names in [&mut self.clients, &mut self.members] {
+            names.retain(|_, holding| {
+                holding.peers.retain(|other| *other != peer);
+                !holding.peers.is_empty()
+            });
+        }
+    }
+
+    pub fn holding(&mut self, name: &[u8]) -> Option<&mut Holding> {
+        self.clients.get_mut(name)
+    }
+
+    /// The peers that have a client of this name, and perhaps those that have a room member.
+    pub fn peers(&self, name: &[u8], with_members: bool) -> SmallVec<[PartyId; 8]> {
+        let holdings = [self.clients.get(name), self.members.get(name).filter(|_| with_members)];
+        let mut peers: SmallVec<_> =
+            holdings.into_iter().flatten().flat_map(|holding| holding.peers.clone()).collect();
+        peers.sort_unstable_by_key(|peer: &PartyId| peer.0);
+        peers.dedup();
+        peers
+    }
+
+    /// A caller keeps to one router, so that its calls keep their order.
+    pub fn router_for(&self, caller: PartyId) -> Option<PartyId> {
+        let routers = &self.clients.get(&b""[..])?.peers;
+        Some(routers[caller.0 as usize % routers.len()])
+    }
+}

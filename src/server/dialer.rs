@@ -1,0 +1,88 @@
+//! The thread that keeps a worker in its cluster. Looking up names and connecting can block, so they
+//! happen here, and the cores are given only connected sockets.
+
+use std::io;
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::rate::Rate;
+use super::{Error, Node};
+use crate::cluster::Member;
+use crate::cluster::membership::{Access, ClusterUrl, Watch};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+pub struct Dialer {
+    node: Arc<Node>,
+    /// The worker is listed for as long as this lasts.
+    _registration: Watch,
+}
+
+impl Dialer {
+    /// Registers the worker, whose links are accepted on `bound`.
+    pub fn new(node: &Arc<Node>, url: ClusterUrl, bound: SocketAddr) -> Result<Self, Error> {
+        let config = &node.config;
+        let own =
+            Member { id: node.mesh.id, address: config.advertised(bound), roles: config.role };
+        tracing::info!(address = %bound, node = %own.id, advertised = own.address, cluster = %url, "accepting links");
+        let access = Access { keys: config.cluster_key.clone(), tls_ca: config.tls_ca.clone() };
+        let (watcher, mut warnings) = (node.clone(), Rate::default());
+        let registration = Watch::start(url, access, Some(own), move |update| match update {
+            Ok(members) => watcher.mesh.update(|peers| peers.set_members(members)),
+            Err(error) if warnings.allows(1, WARNING_INTERVAL, Instant::now()) => {
+                tracing::warn!(%error, "membership is unreachable; existing links go on");
+            }
+            Err(_) => {}
+        });
+        let registration = registration.map_err(|error| Error::Config(error.to_string()))?;
+        Ok(Self { node: node.clone(), _registration: registration })
+    }
+
+    /// Dials whoever is due, until the node stops.
+    pub fn run(self) {
+        loop {
+            let (due, next) = self.node.tend_mesh(Instant::now());
+            if self.node.is_stopping() {
+                return;
+            }
+            due.into_iter().for_each(|worker| self.dial(worker));
+            let timeout =
+                next.map_or(Duration::MAX, |next| next.saturating_duration_since(Instant::now()));
+            self.node.mesh.wait_for_change(timeout);
+        }
+    }
+
+    /// Each attempt has a thread, so that a worker that does not answer delays no other.
+    fn dial(&self, worker: Member) {
+        let (node, listed) = (self.node.clone(), worker.clone());
+        let attempt = move || match connect(&worker.address) {
+            Ok(stream) => node.adopt(stream.into(), worker.id),
+            Err(error) => report(&node, &worker, &error),
+        };
+        if let Err(error) = thread::Builder::new().name("fanfare-dial".into()).spawn(attempt) {
+            report(&self.node, &listed, &error);
+        }
+    }
+}
+
+fn connect(address: &str) -> io::Result<TcpStream> {
+    let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
+    for address in address.to_socket_addrs()? {
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
+    }
+    let stream = outcome?;
+    stream.set_nodelay(true)?;
+    stream.set_nonblocking(true)?;
+    Ok(stream)
+}
+
+fn report(node: &Node, Member { id, address, .. }: &Member, error: &io::Error) {
+    let failures = node.mesh.update(|peers| peers.note_lost(*id));
+    // Ever more seldom, and not for the first attempts on a worker that has just left.
+    if failures >= 4 && failures.is_power_of_two() {
+        tracing::warn!(node = %id, address, %error, failures, "cannot reach a worker; check its --advertise");
+    }
+}

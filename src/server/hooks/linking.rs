@@ -1,0 +1,71 @@
+//! Credit: grants it to sources when the node has room, and finds the links that have used up theirs.
+
+use std::time::{Duration, Instant};
+
+use super::pressure::RECHECK_INTERVAL;
+use crate::message::{Op, Signal};
+use crate::reactor::{Io, Token, Wait};
+use crate::server::Core;
+use crate::server::doors::{Attention, Door};
+use crate::server::rate::Rate;
+
+/// Enough to name every link of a large cluster that fails at once.
+const MOST_WARNINGS: (u32, Duration) = (100, Duration::from_secs(100));
+
+#[derive(Default)]
+pub struct Linking {
+    reviewed: Vec<Token>,
+    awaits_relief: bool,
+    has_begun_routing: bool,
+    warnings: Rate,
+}
+
+impl Linking {
+    /// Has a link looked at in every turn, for as long as it asks for attention.
+    pub fn review(&mut self, token: Token) {
+        self.reviewed.push(token);
+    }
+
+    /// Keeps peers from filling the log.
+    pub fn may_warn(&mut self, now: Instant) -> bool {
+        self.warnings.allows(MOST_WARNINGS.0, MOST_WARNINGS.1, now)
+    }
+}
+
+pub fn prepare(core: &mut Core, _now: Instant, wait: &mut Wait) {
+    if core.linking.awaits_relief {
+        wait.at_most(RECHECK_INTERVAL);
+    }
+}
+
+pub fn check(core: &mut Core, io: &mut Io) {
+    if core.index == 0 && !core.linking.has_begun_routing && core.node.mesh.is_ready() {
+        core.linking.has_begun_routing = true;
+        if core.node.config.role.is_router() {
+            core.sealer.open.push(Op::Signal(Signal::Routing));
+        }
+    }
+    let (mut reviewed, mut awaits_relief) = (std::mem::take(&mut core.linking.reviewed), false);
+    reviewed.retain(|&token| {
+        let attention = review(core, io, token);
+        awaits_relief |= attention == Attention::Relief;
+        attention != Attention::None
+    });
+    (core.linking.reviewed, core.linking.awaits_relief) = (reviewed, awaits_relief);
+}
+
+fn review(core: &mut Core, io: &mut Io, token: Token) -> Attention {
+    let Some((Door::Link(link), _, mut intake)) = core.intake(token, io.now()) else {
+        return Attention::None;
+    };
+    match link.review(&mut intake) {
+        Ok(attention) => {
+            link.is_reviewed = attention != Attention::None;
+            attention
+        }
+        Err(reason) => {
+            core.close(io, token, reason);
+            Attention::None
+        }
+    }
+}

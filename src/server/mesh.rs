@@ -1,0 +1,108 @@
+//! What a worker's cores share about its links, with each other and with the thread that dials.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Condvar, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use socket2::Socket;
+
+use super::Node;
+use super::doors::Entrance;
+use super::node::Arrival;
+use crate::cluster::{Member, Peers};
+use crate::protocol::link::NodeId;
+
+/// How long a starting worker keeps its clients waiting for the listed peers to link.
+const READY_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct Mesh {
+    pub id: NodeId,
+    state: Mutex<State>,
+    changed: Condvar,
+    is_ready: AtomicBool,
+    /// Outgoing links that are past their credit.
+    pub(super) full_links: AtomicUsize,
+}
+
+struct State {
+    peers: Peers,
+    ready_by: Option<Instant>,
+    /// Whether something has changed since the mesh was last tended.
+    is_due: bool,
+}
+
+impl Mesh {
+    pub(super) fn new(id: NodeId, is_clustered: bool) -> Self {
+        Self {
+            id,
+            state: Mutex::new(State { peers: Peers::new(id), ready_by: None, is_due: false }),
+            changed: Condvar::new(),
+            is_ready: AtomicBool::new(!is_clustered),
+            full_links: AtomicUsize::new(0),
+        }
+    }
+
+    /// Whether clients are served.
+    pub fn is_ready(&self) -> bool {
+        self.is_ready.load(SeqCst)
+    }
+
+    /// Whether local publishers have to wait.
+    pub(super) fn has_full_link(&self) -> bool {
+        self.full_links.load(Relaxed) > 0
+    }
+
+    /// Changes the peers, and has the mesh tended.
+    pub fn update<R>(&self, change: impl FnOnce(&mut Peers) -> R) -> R {
+        let mut state = self.lock();
+        state.is_due = true;
+        self.changed.notify_all();
+        change(&mut state.peers)
+    }
+
+    pub(super) fn linked_peers(&self) -> usize {
+        self.lock().peers.linked()
+    }
+
+    /// Blocks until the mesh is due to be tended.
+    pub(super) fn wait_for_change(&self, timeout: Duration) {
+        drop(self.changed.wait_timeout_while(self.lock(), timeout, |state| !state.is_due));
+    }
+
+    pub(super) fn wait_until_ready(&self) {
+        drop(self.changed.wait_timeout_while(self.lock(), 2 * READY_TIMEOUT, |_| !self.is_ready()));
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("no core has panicked")
+    }
+}
+
+impl Node {
+    /// Returns the workers to dial, and when to call this again if nothing changes.
+    pub fn tend_mesh(&self, now: Instant) -> (Vec<Member>, Option<Instant>) {
+        let (mesh, mut state) = (&self.mesh, self.mesh.lock());
+        state.is_due = false;
+        let ready_by = *state.ready_by.get_or_insert(now + READY_TIMEOUT);
+        if !mesh.is_ready() && (state.peers.are_all_linked() || ready_by <= now) {
+            if !state.peers.are_all_linked() {
+                tracing::warn!("serving clients, though not every worker may have linked");
+            }
+            mesh.is_ready.store(true, SeqCst);
+            mesh.changed.notify_all();
+            self.cores[0].notify();
+        }
+        let due = state.peers.take_due(now);
+        (
+            due,
+            state.peers.next_due().into_iter().chain((!mesh.is_ready()).then_some(ready_by)).min(),
+        )
+    }
+
+    /// Gives a core the connection that was dialed to a worker.
+    pub fn adopt(&self, socket: Socket, worker: NodeId) {
+        let arrival = Arrival { socket, entrance: Entrance::Dialed(worker), is_admitted: false };
+        self.cores[self.reserve_core()].hand(arrival);
+    }
+}

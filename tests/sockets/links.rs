@@ -1,0 +1,129 @@
+//! What a worker does with a source that speaks the link format badly, or in ways that ours do not.
+
+use std::io::Read;
+use std::net::{SocketAddr, TcpStream};
+
+use fanfare::internals::protocol::link::{
+    Command, Features, Frame, Greeting, Handshake, Key, NodeId, Side,
+};
+
+use crate::support::command::delivery;
+use crate::support::{Cluster, Endpoint, ServerProcess, Wire};
+
+/// Returns whether the worker accepted the key.
+fn shake_hands(wire: &mut Wire, key: &str) -> bool {
+    let greeting = Greeting {
+        features: Features::default(),
+        node: NodeId(fastrand::u64(1..)),
+        nonce: [7; 16],
+    };
+    let mut handshake = Handshake::new(Side::Dialer, greeting, None);
+    let (mut unread, keys) = (Vec::new(), [key.into()]);
+    loop {
+        let (mut input, mut output) = (&unread[..], Vec::new());
+        match handshake.feed(&mut input, &keys, &mut output) {
+            Ok(None) => wire.write(output),
+            outcome => return outcome.is_ok(),
+        }
+        unread = [input, &wire.read(1)].concat();
+    }
+}
+
+fn message(kind: u8, payload: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    Frame::new(Command::Message, payload)
+        .with(Key::Topic, &b"t"[..])
+        .with(Key::Kind, &[kind][..])
+        .write(&mut bytes);
+    bytes
+}
+
+fn frame(command: Command, body: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    Frame::new(command, body).write(&mut bytes);
+    bytes
+}
+
+fn start_worker(cluster: &Cluster) -> (ServerProcess, SocketAddr) {
+    let flags = [
+        "--cluster-key",
+        "new",
+        "--cluster-key",
+        "old",
+        "--max-message",
+        "1KiB",
+        "--handshake-timeout",
+        "1s",
+    ];
+    let mut worker = ServerProcess::start(&[&["--cluster", &cluster.url()], &flags[..]].concat());
+    let address = worker.program.wait_for_log("accepting links address=");
+    (worker, address.split(' ').next().unwrap().parse().unwrap())
+}
+
+#[test]
+fn a_bad_link_is_dropped_alone_with_a_log_line_that_says_why() {
+    let cluster = Cluster::with_keys(&["old"]);
+    let (mut worker, address) = start_worker(&cluster);
+    let (mut member, mut healthy) = (worker.connect("/room/t"), Wire::open(address));
+    assert!(shake_hands(&mut healthy, "old"));
+
+    assert!(!shake_hands(&mut Wire::open(address), "wrong"));
+    worker.program.wait_for_log("wrong cluster key");
+    let mut overlong = message(0, b"");
+    overlong[4] += 1;
+    for (has_shaken_hands, input, why) in [
+        (false, b"GET / HTTP/1.1\r\n".to_vec(), "does not speak the link protocol"),
+        (false, b"FANFARE\x02".to_vec(), "unknown link version 2"),
+        (false, b"FANF".to_vec(), "handshake took too long"),
+        (
+            false,
+            [&b"FANFARE\x01"[..], &[0; 28], &message(0, b"x")].concat(),
+            "Message frame is out of place",
+        ),
+        (true, vec![4, 0xFF, 0xFF, 0xFF, 0xFF], "4294967295 bytes is over the limit"),
+        (true, vec![99, 0, 0, 0, 0], "unknown command 99"),
+        (true, [&overlong[..], b"x"].concat(), "do not add up"),
+        (true, message(0, &[0; 1025]), "over max-message"),
+        (true, message(1, b"{"), "malformed JSON"),
+        (true, message(2, &[0xFF]), "not UTF-8"),
+        (true, frame(Command::Message, b""), "topic is missing"),
+        (true, frame(Command::Forward, b""), "unknown type 0"),
+        (true, frame(Command::Batch, &frame(Command::Batch, b"")), "only whole FORWARDs"),
+        (true, frame(Command::Credit, &[0; 8]), "Credit frame is out of place"),
+        (true, frame(Command::Goodbye, b"two\nlines"), "says: two lines"),
+    ] {
+        let mut wire = Wire::open(address);
+        assert!(!has_shaken_hands || shake_hands(&mut wire, "new"));
+        wire.write(input);
+        assert!(wire.read_to_end().escape_ascii().to_string().contains(why), "{why}");
+        worker.program.wait_for_log(why);
+        healthy.write(message(2, why.as_bytes()));
+        member.expect(why);
+    }
+}
+
+#[test]
+fn unknown_headers_are_skipped_and_a_frame_may_come_byte_by_byte() {
+    let cluster = Cluster::start();
+    let worker = cluster.worker();
+    let (mut reader, mut wire) = (worker.subscriber("t"), Wire::open(worker.cluster_address()));
+    let greeting = [&b"FANFARE\x01"[..], &[0x80, 0, 0, 0], &[1; 24]].concat();
+    let fields = [
+        &[0; 8][..],
+        &[3, 200, 0, 2, 9, 9, 1, 0, 1, b't', 3, 0, 1, 1],
+        &[0],
+        &[0, 0, 0, 3],
+        b" 7 ",
+    ]
+    .concat();
+    let input =
+        [greeting, frame(Command::Proof, b""), vec![4, 0, 0, 0, fields.len() as u8], fields];
+    input.concat().into_iter().for_each(|byte| wire.write([byte]));
+    reader.expect(delivery("t", 7));
+
+    // A probe of the port is greeted, and is no lapse.
+    TcpStream::connect(worker.cluster_address()).unwrap().read_exact(&mut [0; 36]).unwrap();
+    wire.write(frame(Command::Goodbye, b""));
+    wire.read_to_end();
+    reader.expect_nothing_more();
+}

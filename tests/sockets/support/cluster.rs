@@ -1,0 +1,95 @@
+//! A master for workers to join, and a cable that can be cut.
+
+use std::io;
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use fanfare::internals::Master;
+use fanfare::{Config, Roles};
+
+use super::TestServer;
+
+pub struct Cluster {
+    pub master: Master,
+}
+
+impl Cluster {
+    pub fn start() -> Self {
+        Self::with_keys(&[])
+    }
+
+    pub fn with_keys(keys: &[&str]) -> Self {
+        let keys = keys.iter().map(|&key| key.into()).collect();
+        Self { master: Master::start((Ipv4Addr::LOCALHOST, 0).into(), keys).unwrap() }
+    }
+
+    pub fn url(&self) -> String {
+        format!("master://{}", self.master.local_addr())
+    }
+
+    pub fn worker_with(&self, change: impl FnOnce(&mut Config)) -> TestServer {
+        TestServer::with(|config| {
+            config.cluster = Some(self.url());
+            change(config);
+        })
+    }
+
+    pub fn worker(&self) -> TestServer {
+        self.worker_with(|_| {})
+    }
+
+    pub fn worker_as(&self, role: Roles) -> TestServer {
+        self.worker_with(|config| {
+            config.role = role;
+            config.redis_listen.take_if(|_| role == Roles::Router);
+        })
+    }
+}
+
+/// Relays connections to a worker, which advertises it in place of its own address.
+pub struct Cable {
+    pub address: SocketAddr,
+    state: Arc<Mutex<Relay>>,
+}
+
+#[derive(Default)]
+struct Relay {
+    target: Option<SocketAddr>,
+    streams: Vec<TcpStream>,
+}
+
+impl Cable {
+    pub fn new() -> Self {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let cable = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        let state = Arc::downgrade(&cable.state);
+        thread::spawn(move || {
+            while let (Ok((near, _)), Some(state)) = (listener.accept(), state.upgrade()) {
+                state.lock().unwrap().join(near);
+            }
+        });
+        cable
+    }
+
+    pub fn plug(&self, target: SocketAddr) {
+        self.state.lock().unwrap().target = Some(target);
+    }
+
+    pub fn cut(&self) {
+        let relay = std::mem::take(&mut *self.state.lock().unwrap());
+        relay.streams.iter().for_each(|stream| _ = stream.shutdown(Shutdown::Both));
+    }
+}
+
+impl Relay {
+    fn join(&mut self, near: TcpStream) {
+        let Some(Ok(far)) = self.target.map(TcpStream::connect) else { return };
+        for (from, to) in [(&near, &far), (&far, &near)] {
+            let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+            to.set_nodelay(true).unwrap();
+            thread::spawn(move || (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Write)));
+        }
+        self.streams.extend([near, far]);
+    }
+}
