@@ -99,7 +99,7 @@ export async function startEtcd(t, { size = 1, auth = false, tls = false, flags 
     ...["--initial-cluster", peers.map((peer, index) => `m${index}=${peer}`).join(",")],
     // The cheapest hash, since a login's cost is not what is being checked.
     ...["--bcrypt-cost", "4"],
-    ...(tls ? ["--cert-file", join(folder, "etcd.pem"), "--key-file", join(folder, "etcd.key")] : []),
+    ...(tls ? ["--cert-file", `${folder}/etcd.pem`, "--key-file", `${folder}/etcd.key`] : []),
     ...flags,
   ];
   const members = peers.map((peer, index) => {

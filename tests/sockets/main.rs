@@ -23,6 +23,7 @@ mod http_batches;
 mod life_cycle;
 mod limits;
 mod links;
+mod membership;
 mod memory;
 mod ordering;
 mod payloads;

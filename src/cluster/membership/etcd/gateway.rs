@@ -257,8 +257,8 @@ impl Answers {
             answer = result.take();
         }
         let status = if answer["error"].is_object() { &answer["error"] } else { &answer };
-        match status.get("code").or(status.get("grpc_code")) {
-            Some(code) => Err(Trouble::refused(number(code), &status["message"])),
+        match status.get("code").or(status.get("grpc_code")).and_then(Value::as_i64) {
+            Some(code) => Err(Trouble::refused(code, &status["message"])),
             None if answer["header"].is_object() => Ok(answer),
             None => Err(Trouble::Malformed),
         }
