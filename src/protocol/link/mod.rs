@@ -55,7 +55,7 @@ struct Cursor<'a>(&'a [u8]);
 impl<'a> Cursor<'a> {
     #[inline]
     fn bytes(&mut self, len: usize) -> Result<&'a [u8], Fault> {
-        self.0.split_off(..len).ok_or_else(|| CUT_SHORT)
+        self.0.split_off(..len).ok_or(CUT_SHORT)
     }
 
     #[inline]
