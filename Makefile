@@ -12,7 +12,7 @@ WORKLOAD ?= burst
 SERVER ?= fanfare
 CHECKS ?= $(wildcard interop/*.test.js)
 
-.PHONY: help run build test lint lint-rust lint-js interop need-cargo need-node
+.PHONY: help run cluster build test lint lint-rust lint-js interop need-cargo need-node
 .PHONY: bench bench-quick bench-draw bench-build bench-peers flamegraph perf-stat
 
 help: ## List the targets
@@ -20,6 +20,9 @@ help: ## List the targets
 
 run: build ## Build and start the server; pass flags as ARGS='--cores 2'
 	"$(TARGET)/release/fanfare" serve $(ARGS)
+
+cluster: build ## Start a master on port 6030, and three workers on 6020 to 6022
+	scripts/cluster.sh "$(TARGET)/release/fanfare" $(ARGS)
 
 build: need-cargo ## Build the release binary
 	cargo build --release --locked --package fanfare --features '$(FEATURES)'

@@ -101,7 +101,7 @@ impl Programs {
         if kind.is_slow() && workload.in_flight().is_none() {
             rounds = 1;
             warm_up_messages = warm_up_messages.min(SLOW_WARM_UP_DELIVERIES / workload.fan_out());
-        } else if kind == ServerKind::Redis {
+        } else if kind == ServerKind::Redis && workload.messages_per_second.is_none() {
             rounds = rounds.min(REDIS_MAX_ROUNDS);
         }
         let program = match kind {

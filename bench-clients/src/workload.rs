@@ -73,7 +73,7 @@ pub const BURST: Workload = Workload {
     messages_per_second: None,
     quiet: SETTLE_TIME,
     floor_flush_every: None,
-    rounds: 5,
+    rounds: 9,
     warm_up_divisor: 1,
 };
 
@@ -147,6 +147,7 @@ pub const LONE: Workload = Workload {
     messages: 200,
     messages_per_second: Some(200),
     floor_flush_every: Some(1),
+    rounds: 9,
     ..USUAL
 };
 

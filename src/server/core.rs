@@ -8,7 +8,7 @@ use super::Node;
 use super::close_reason::CloseReason;
 use super::connection::Connection;
 use super::doors::Scratches;
-use super::hooks::{self, Accepting, Linking, Pressure, Routing, Shutdown, Tidying};
+use super::hooks::{self, Accepting, Expecting, Linking, Pressure, Routing, Shutdown, Tidying};
 use super::node::Peer;
 use super::rate::Rate;
 use crate::fanout::{Fanout, Limits, Window};
@@ -29,6 +29,7 @@ pub struct Core {
     // The state of each pair of hooks.
     pub(super) accepting: Accepting,
     pub(super) routing: Routing,
+    pub(super) expecting: Expecting,
     pub(super) linking: Linking,
     pub(super) pressure: Pressure,
     pub(super) tidying: Tidying,
@@ -51,6 +52,7 @@ impl Core {
             close_warnings: Default::default(),
             accepting: Accepting::default(),
             routing: Routing::new(node.cores.len()),
+            expecting: Expecting::default(),
             linking: Linking::default(),
             pressure: Pressure::default(),
             tidying: Tidying::default(),

@@ -20,6 +20,8 @@ impl Core {
             _ => None,
         };
         let parcel = errand.map_or(Parcel::EMPTY, |errand| errand.parcel);
+        self.expecting.calls +=
+            u32::from(matches!(dispatch.task, Task::Call(_) | Task::Conclude { .. }));
         match dispatch.task {
             Task::Call(target) => self.pass_on(target, errand.expect("a call is an errand")),
             Task::OneWay => {

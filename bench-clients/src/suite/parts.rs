@@ -1,4 +1,4 @@
-//! What the full suite runs. Its rounds and limits are budgeted to take under twelve minutes.
+//! What the full suite runs. Its rounds and limits are budgeted to take under fifteen minutes.
 
 use std::fmt;
 use std::time::Duration;

@@ -2,6 +2,7 @@
 //! long the poll may block for its sake, and *check* does its work after the turn's I/O.
 
 mod accepting;
+mod expecting;
 mod flushing;
 mod linking;
 mod pressure;
@@ -10,6 +11,7 @@ mod shutdown;
 mod tidying;
 
 pub use accepting::Accepting;
+pub use expecting::Expecting;
 pub use linking::Linking;
 pub use pressure::{Pressure, Waiting};
 pub use routing::Routing;
@@ -23,6 +25,7 @@ pub fn install(event_loop: &mut EventLoop<Core>) {
     // Routing takes the core's notification, so it comes before all that a notification can be for.
     event_loop.add_hooks(routing::prepare, routing::check);
     event_loop.add_hooks(flushing::prepare, flushing::check);
+    event_loop.add_hooks(expecting::prepare, expecting::check);
     event_loop.add_hooks(linking::prepare, linking::check);
     event_loop.add_hooks(accepting::prepare, accepting::check);
     event_loop.add_hooks(pressure::prepare, pressure::check);
