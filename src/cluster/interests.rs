@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
-use hashbrown::hash_map::Entry;
 
 use crate::message::{LapseCause, Post, Signal, Subscription, Task};
 use crate::protocol::link::{Interest, InterestKind, InterestWriter};
@@ -41,6 +40,8 @@ struct Hold {
 #[derive(Default)]
 pub struct Interests {
     wanted: HashMap<Interest, Wanted>,
+    /// What lost its last subscriber in this bundle. It is kept if it gains another by the end.
+    abandoned: Vec<Interest>,
     /// By core and socket.
     sources: BTreeMap<(u32, u32), Source>,
     /// The number of the last set that was sent.
@@ -75,14 +76,12 @@ impl Interests {
     }
 
     pub fn unsubscribe(&mut self, subscription: &Subscription) {
-        let Entry::Occupied(mut wanted) = self.wanted.entry(Interest::of(&subscription.pattern))
-        else {
-            unreachable!("it was counted in")
-        };
-        wanted.get_mut().subscriptions -= 1;
-        if wanted.get().subscriptions == 0 {
-            let (interest, _) = wanted.remove_entry();
-            self.note_change(&interest, false);
+        let interest = Interest::of(&subscription.pattern);
+        let wanted = self.wanted.get_mut(&interest).expect("it was counted in");
+        wanted.subscriptions -= 1;
+        if wanted.subscriptions == 0 {
+            self.abandoned.push(interest);
+            self.is_stale = true;
         }
     }
 
@@ -98,7 +97,9 @@ impl Interests {
                 }
             }
             Signal::Closed { socket, is_clean } => {
-                if let Some(source) = self.sources.remove(&(core, socket)).filter(|_| !is_clean) {
+                if let Some(source) = self.sources.remove(&(core, socket))
+                    && (!is_clean || source.lags_until.or(source.lapses_until).is_some())
+                {
                     source.announce(LapseCause::Broken, post);
                 }
             }
@@ -123,10 +124,11 @@ impl Interests {
 
     /// Sends a bundle's changes, and releases the subscribers that need wait no longer.
     pub fn finish_bundle(&mut self, post: &mut Post) {
-        if !std::mem::take(&mut self.is_stale) {
+        if !self.is_stale {
             return;
         }
         self.send_changes(post);
+        self.is_stale = false;
         let awaited = self.sources.values().filter(|source| source.is_awaited());
         self.settled = awaited.map(|source| source.acknowledged).min().unwrap_or(self.sequence);
         let released = self.holds.partition_point(|hold| hold.sequence <= self.settled);
@@ -169,6 +171,12 @@ impl Interests {
 
     /// A number is used up even if there are none, so that a list always has one that is not 0.
     fn send_changes(&mut self, post: &mut Post) {
+        for interest in std::mem::take(&mut self.abandoned) {
+            if self.wanted.get(&interest).is_some_and(|wanted| wanted.subscriptions == 0) {
+                self.wanted.remove(&interest);
+                self.note_change(&interest, false);
+            }
+        }
         self.sequence += 1;
         let frames = std::mem::take(&mut self.changes)
             .map(|changes| (!changes.is_empty()).then(|| changes.finish(self.sequence)));

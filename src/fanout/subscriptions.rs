@@ -13,7 +13,7 @@ use super::batch::Batch;
 use crate::buffer::{Account, Charge, Pool};
 use crate::message::{Bundle, Op, Subscription};
 use crate::protocol::Format;
-use crate::topic::{Pattern, TopicTree};
+use crate::topic::{Pattern, Syntax, TopicTree};
 
 /// The sockets that share a pattern and a format, and so receive the same bytes.
 pub(super) struct Group {
@@ -116,7 +116,11 @@ impl Subscriptions {
             _ if self.count(socket) >= most => {
                 return Err(Denial::TooMany);
             }
-            _ if !self.charge.pool().has_room_for_subscriptions() => return Err(Denial::NoMemory),
+            _ if !self.charge.pool().has_room_for_subscriptions()
+                && pattern.syntax() != Syntax::All =>
+            {
+                return Err(Denial::NoMemory);
+            }
             _ => {
                 let record = found.unwrap_or_else(|| self.add_record(socket, pattern));
                 self.set_wanted(record, true, bundle);

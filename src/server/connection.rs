@@ -254,7 +254,7 @@ impl Core {
         intake.depart();
         if let Door::Link(link) = door
             && let (Some(why), link) = (link.finish(&reason, &mut intake), link.describe())
-            && self.linking.may_warn(io.now())
+            && self.linking.drops.allows(io.now())
         {
             tracing::warn!(link, why, "dropped a link");
         }

@@ -9,7 +9,7 @@ use crate::message::{
     Role, Stage, Target, Task,
 };
 use crate::protocol::json;
-use crate::protocol::link::{Call, Forward, Hop, NodeId, ReturnAddress};
+use crate::protocol::link::{Call, Forward, NodeId, ReturnAddress};
 use crate::reactor::{Io, Token};
 use crate::topic::Namespace;
 
@@ -84,14 +84,12 @@ impl Core {
             Role::Source if id.is_empty() => {}
             Role::Source => {
                 let back = ReturnAddress::from_bytes(id);
-                let gateway = back
-                    .hops()
-                    .find_map(|hop| if let Hop::Node(node) = hop { Some(node) } else { None });
+
                 if back.oid() != 0 || outcome != Outcome::Sent {
                     let (call, parcel) = (Call::Outcome(outcome), Parcel { body, ..Parcel::EMPTY });
                     self.send_forward(
                         to.socket,
-                        &Forward { call, destination: gateway, back, parcel },
+                        &Forward { call, destination: back.gateway(), back, parcel },
                     );
                 }
             }
@@ -111,7 +109,7 @@ impl Core {
                 LapseCause::Lagging => "it is slow to acknowledge subscriptions",
                 LapseCause::Resumed => "it was out of touch until now",
             };
-            if self.linking.may_warn(io.now()) {
+            if self.linking.lapses.allows(io.now()) {
                 tracing::warn!(%source, cause, total, "lapse: messages from a source may have been missed");
             }
         }

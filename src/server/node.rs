@@ -37,6 +37,8 @@ pub struct Node {
     /// Connections that count towards `max_connections`.
     admitted: AtomicUsize,
     is_stopping: AtomicBool,
+    /// Once it is stopping.
+    pub(super) cores_without_clients: AtomicUsize,
 }
 
 /// What other threads see of a core. It has cache lines of its own.
@@ -82,6 +84,7 @@ impl Node {
             client_ids: AtomicU64::new(1),
             admitted: AtomicUsize::new(0),
             is_stopping: AtomicBool::new(false),
+            cores_without_clients: AtomicUsize::new(0),
             config,
         })
     }

@@ -28,6 +28,19 @@ impl Tables {
     /// Decides a bundle's ops, and returns when an [`Op::Expire`] is next due.
     pub fn decide(&mut self, bundle: &Bundle, now: Instant, post: &mut Post) -> Option<Instant> {
         let (Self { switchboard, interests }, core) = (self, bundle.origin() as u32);
+        if let Some(interests) = interests {
+            // Ahead of the whole bundle, since a transaction's replies precede its subscribes.
+            post.op = 0;
+            for op in bundle.ops() {
+                match op {
+                    Op::Subscribe(new) if !new.is_for_link => {
+                        interests.subscribe(core, new, now, post)
+                    }
+                    Op::Unsubscribe(old) if !old.is_for_link => interests.unsubscribe(old),
+                    _ => {}
+                }
+            }
+        }
         for (index, op) in bundle.ops().iter().enumerate() {
             post.op = index;
             match (op, &mut *interests) {
@@ -37,12 +50,6 @@ impl Tables {
                 (Op::Expire, interests) => {
                     switchboard.expire(now, post);
                     interests.iter_mut().for_each(|interests| interests.expire(now, post));
-                }
-                (Op::Subscribe(subscription), Some(interests)) if !subscription.is_for_link => {
-                    interests.subscribe(core, subscription, now, post);
-                }
-                (Op::Unsubscribe(subscription), Some(interests)) if !subscription.is_for_link => {
-                    interests.unsubscribe(subscription);
                 }
                 (&Op::Signal(signal), Some(interests)) => interests.hear(core, signal, post),
                 _ => {}

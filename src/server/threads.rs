@@ -16,6 +16,7 @@ use crate::reactor::{self, os};
 /// Descriptors that are not for connections: files, listeners, and sockets that are being refused.
 const SPARE_DESCRIPTORS: usize = 16;
 const DESCRIPTORS_PER_CORE: usize = 2;
+const DESCRIPTORS_FOR_LINKS: usize = 512;
 
 /// A running server. Dropping it stops it, as [`stop`](Self::stop) does.
 ///
@@ -41,7 +42,8 @@ impl Server {
     pub fn start(mut config: Config) -> Result<Server, Error> {
         config.validate()?;
         let cores = config.cores.unwrap_or(thread::available_parallelism().map_or(1, usize::from));
-        let spare = SPARE_DESCRIPTORS + DESCRIPTORS_PER_CORE * cores;
+        let for_links = if config.cluster.is_some() { DESCRIPTORS_FOR_LINKS } else { 0 };
+        let spare = SPARE_DESCRIPTORS + DESCRIPTORS_PER_CORE * cores + for_links;
         let affordable = os::raise_descriptor_limit()?.saturating_sub(spare).max(1);
         let max_connections = *config.max_connections.get_or_insert(affordable);
         let cpus = if config.no_pin { Vec::new() } else { os::allowed_cpus() };

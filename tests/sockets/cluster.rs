@@ -128,3 +128,22 @@ fn unusable_cluster_settings_are_refused_with_the_remedy() {
             .expect_exit(2, named);
     }
 }
+
+#[test]
+fn a_worker_with_lower_limits_keeps_its_links_and_misses_nothing() {
+    let cluster = Cluster::start();
+    let small =
+        cluster.worker_with(|config| (config.memory_limit, config.max_message) = (4 * MIB, KIB));
+    let large = cluster.worker();
+    let (mut near, mut far) = (small.subscriber("t"), large.connect("/ws"));
+    let long = format!("\"{}\"", numbered(1, 200 * KIB));
+    far.publish("t", &long);
+    near.expect(delivery("t", &long));
+
+    // Their mirror image is more than the small one has memory for.
+    far.send_all((0..1000).map(|number| format!(r#"{{"sub":"{number}{}"}}"#, ".*".repeat(15))));
+    far.subscribe("last");
+    near.publish("last", "1");
+    far.expect(delivery("last", 1));
+    assert_eq!([&small, &large].map(|worker| worker.stats().links_opened), [1, 1]);
+}

@@ -1,7 +1,7 @@
 //! What a worker does with a source that speaks the link format badly, or in ways that ours do not.
 
-use std::io::Read;
-use std::net::{SocketAddr, TcpStream};
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 
 use fanfare::internals::protocol::link::{
     Command, Features, Frame, Greeting, Handshake, Key, NodeId, Side,
@@ -126,4 +126,19 @@ fn unknown_headers_are_skipped_and_a_frame_may_come_byte_by_byte() {
     wire.write(frame(Command::Goodbye, b""));
     wire.read_to_end();
     reader.expect_nothing_more();
+}
+
+#[test]
+fn no_proof_is_given_to_whoever_has_taken_a_listed_address() {
+    let (cluster, impostor) =
+        (Cluster::with_keys(&["old"]), TcpListener::bind("127.0.0.1:0").unwrap());
+    let _listed = cluster.worker_with(|config| {
+        config.advertise = Some(impostor.local_addr().unwrap().to_string());
+        config.cluster_key = vec!["old".into()];
+    });
+    let _dialer = start_worker(&cluster);
+    let (mut stream, mut heard) = (impostor.accept().unwrap().0, Vec::new());
+    stream.write_all(&[&b"FANFARE\x01"[..], &[0; 4], &[1; 24]].concat()).unwrap();
+    stream.read_to_end(&mut heard).unwrap();
+    assert_eq!(heard[36], Command::Goodbye as u8);
 }

@@ -9,7 +9,7 @@ use super::message::{payload_frame, read_name, read_payload};
 use super::{Command, Cursor, Fault, Frame, Key, NodeId};
 use crate::message::{Failure, Kind, Outcome, Parcel};
 
-/// The caller's connection, its gateway and a router, with one to spare.
+/// The caller's connection, its gateway and a router, with one to spare. A router adds its own.
 const MOST_HOPS: usize = 4;
 const OID_BYTES: usize = 8;
 /// The TYPE header of an outcome is this plus its place in [`OUTCOMES`].
@@ -43,7 +43,7 @@ pub enum Call {
 /// The number under which the last hop awaits an outcome, or 0, and then the path so far. As bytes
 /// it is what a link has for a caller's `id`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ReturnAddress(SmallVec<[u8; OID_BYTES + (MOST_HOPS + 1) * HOP_BYTES]>);
+pub struct ReturnAddress(SmallVec<[u8; OID_BYTES + MOST_HOPS * HOP_BYTES]>);
 
 impl ReturnAddress {
     /// For a call that starts at a connection of this node.
@@ -70,7 +70,12 @@ impl ReturnAddress {
         Cursor(&self.0).number::<OID_BYTES>().expect("it begins with one")
     }
 
-    pub fn hops(&self) -> impl DoubleEndedIterator<Item = Hop> {
+    /// The node that has the caller.
+    pub fn gateway(&self) -> Option<NodeId> {
+        self.hops().find_map(|hop| if let Hop::Node(node) = hop { Some(node) } else { None })
+    }
+
+    pub fn hops(&self) -> impl Iterator<Item = Hop> {
         self.0[OID_BYTES..].as_chunks::<HOP_BYTES>().0.iter().map(|&[flag, id @ ..]| match flag {
             0 => Hop::Node(NodeId(u64::from_be_bytes(id))),
             _ => Hop::Connection(u64::from_be_bytes(id)),
@@ -115,7 +120,8 @@ impl<'a> Forward<'a> {
                 )
             }
         };
-        if !(1..=MOST_HOPS).contains(&(frame.hops.len() / HOP_BYTES)) {
+        let is_for_router = frame.destination == 0 && !matches!(call, Call::Outcome(_));
+        if !(1..=MOST_HOPS - usize::from(is_for_router)).contains(&(frame.hops.len() / HOP_BYTES)) {
             return Err(Fault::new(format!("a path must have 1 to {MOST_HOPS} hops")));
         }
         let (kind, body) = read_payload(frame, max_message)?;

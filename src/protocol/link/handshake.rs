@@ -55,6 +55,7 @@ pub struct Handshake {
     own: Vec<u8>,
     has_greeted: bool,
     is_membership: bool,
+    expected: Option<NodeId>,
     max_message: Option<[u8; 4]>,
     /// The bytes too, since proofs cover feature bits that we do not know.
     other: Option<(Greeting, [u8; GREETING_BYTES])>,
@@ -98,8 +99,15 @@ impl Handshake {
             has_greeted: false,
             is_membership: greeting.features.membership,
             max_message: max_message.map(|bytes| (bytes as u32).to_be_bytes()),
+            expected: None,
             other: None,
         }
+    }
+
+    /// Has a dialer prove itself to this node only. Whoever has taken over a dead worker's address
+    /// could otherwise pass the proof on to a live one.
+    pub fn expecting(self, node: NodeId) -> Self {
+        Self { expected: Some(node), ..self }
     }
 
     /// Consumes input, and appends what is to be sent. The first call, which needs no input, sends
@@ -118,6 +126,9 @@ impl Handshake {
             let Some((other, _)) = self.other else { return Ok(None) };
             if other.features.membership != self.is_membership {
                 return Err(Fault::new("a master's address and a worker's are mixed up"));
+            }
+            if self.expected.is_some_and(|expected| expected != other.node) {
+                return Err(Fault::new(format!("node {} now has its address", other.node)));
             }
             if self.side == Side::Dialer {
                 self.write_proof(keys, out);

@@ -9,26 +9,30 @@ use crate::server::Core;
 use crate::server::doors::{Attention, Door};
 use crate::server::rate::Rate;
 
-/// Enough to name every link of a large cluster that fails at once.
-const MOST_WARNINGS: (u32, Duration) = (100, Duration::from_secs(100));
+/// Keeps peers from filling the log, yet names every link of a large cluster that fails at once.
+#[derive(Default)]
+pub struct Warnings(Rate);
+
+impl Warnings {
+    pub fn allows(&mut self, now: Instant) -> bool {
+        self.0.allows(100, Duration::from_secs(100), now)
+    }
+}
 
 #[derive(Default)]
 pub struct Linking {
     reviewed: Vec<Token>,
     awaits_relief: bool,
     has_begun_routing: bool,
-    warnings: Rate,
+    pub drops: Warnings,
+    /// Apart, since a stranger can cause drops.
+    pub lapses: Warnings,
 }
 
 impl Linking {
     /// Has a link looked at in every turn, for as long as it asks for attention.
     pub fn review(&mut self, token: Token) {
         self.reviewed.push(token);
-    }
-
-    /// Keeps peers from filling the log.
-    pub fn may_warn(&mut self, now: Instant) -> bool {
-        self.warnings.allows(MOST_WARNINGS.0, MOST_WARNINGS.1, now)
     }
 }
 

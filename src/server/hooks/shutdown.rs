@@ -1,6 +1,7 @@
 //! Ends a core: every connection is told, and has a moment to take what it is owed. Links go last,
 //! so that all that was confirmed here reaches the other workers.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use super::pressure::RECHECK_INTERVAL;
@@ -40,8 +41,10 @@ pub fn check(core: &mut Core, io: &mut Io) {
         core.shutdown.deadline = Some(io.now() + GRACE);
         io.backend.set_accepting(false);
         close_all(core, io, false);
+        // Routing has come before this hook, so all that the core's clients sent is ordered.
+        core.node.cores_without_clients.fetch_add(1, SeqCst);
     }
-    if core.node.connections() == 0 {
+    if core.node.cores_without_clients.load(SeqCst) == core.node.cores.len() {
         core.shutdown.has_closed_links = true;
         close_all(core, io, true);
     }

@@ -13,6 +13,8 @@ pub struct Incoming {
     messages: u64,
     confirmed: u64,
     granted: u64,
+    /// Whether it has brought one-ways to pass on since it was last granted credit.
+    is_relayed: bool,
 }
 
 impl Incoming {
@@ -39,15 +41,21 @@ impl Incoming {
             messages: 0,
             confirmed: 0,
             granted: CREDIT_BYTES,
+            is_relayed: false,
         }
     }
 
     #[inline]
-    pub fn handle(&mut self, frame: &Frame<'_>, intake: &mut Intake<'_>) -> Result<(), Fault> {
+    pub fn handle(
+        &mut self,
+        frame: &Frame<'_>,
+        max_message: usize,
+        intake: &mut Intake<'_>,
+    ) -> Result<(), Fault> {
         let (node, socket) = (intake.node, intake.socket);
         match frame.command {
             Command::Message => {
-                let message = link::read_message(frame, node.config.max_message)?;
+                let message = link::read_message(frame, max_message)?;
                 intake.bundle.publish(socket, message, Origin::Link);
                 self.messages += 1;
             }
@@ -64,7 +72,11 @@ impl Incoming {
         Ok(())
     }
 
-    pub fn take_call(forward: Forward<'_>, intake: &mut Intake<'_>) -> Result<(), Fault> {
+    pub fn take_call(
+        &mut self,
+        forward: Forward<'_>,
+        intake: &mut Intake<'_>,
+    ) -> Result<(), Fault> {
         let deed = match forward.call {
             _ if forward.parcel.to.is_empty() => return Err(Fault::new("a call names no client")),
             Call::Request { timeout } => Deed::Request { timeout },
@@ -77,6 +89,7 @@ impl Incoming {
             Some(node) if node == intake.node.mesh.id => Stage::Destination,
             Some(node) => return Err(Fault::new(format!("a call is for node {node}"))),
         };
+        self.is_relayed |= (stage, deed) == (Stage::Router, Deed::OneWay);
         // Other workers may hold the name too, so one that finds nobody has nothing to report.
         let is_silent = stage == Stage::Destination && forward.back.oid() == 0;
         let id = if is_silent { &[] } else { forward.back.as_bytes() };
@@ -84,7 +97,12 @@ impl Incoming {
             intake.call(Role::Source, deed, Parcel { id, stage, ..forward.parcel })
         {
             let call = Call::Outcome(Outcome::Failed(failure));
-            let refusal = Forward { call, parcel: Parcel::EMPTY, ..forward };
+            let refusal = Forward {
+                call,
+                parcel: Parcel::EMPTY,
+                destination: forward.back.gateway(),
+                ..forward
+            };
             intake.reply_with(|out| refusal.write(out));
         }
         Ok(())
@@ -104,9 +122,11 @@ impl Incoming {
         if received_bytes + CREDIT_BYTES < self.granted + CREDIT_BYTES / 4 {
             return Attention::None;
         }
-        if intake.node.is_congested() {
+        // Only a gateway's link is relayed, and a gateway relays nothing, so no cycle can wait here.
+        if intake.node.is_congested() || (self.is_relayed && intake.node.mesh.has_full_link()) {
             return Attention::Relief;
         }
+        self.is_relayed = false;
         self.granted = received_bytes + CREDIT_BYTES;
         intake.reply_with(|out| Frame::write_number(Command::Credit, self.granted, out));
         Attention::None

@@ -30,6 +30,8 @@ pub struct LinkDoor {
     /// For the log.
     address: Option<SocketAddr>,
     received_bytes: u64,
+    /// The larger of the two ends' limits, so that one client cannot break a link while they differ.
+    max_message: usize,
     fault: Option<Fault>,
     /// Whether its core [reviews](Self::review) it in every turn.
     pub is_reviewed: bool,
@@ -59,12 +61,20 @@ impl LinkDoor {
         now: Instant,
     ) -> Self {
         let (router, missed) = (node.config.role.is_router(), node.mesh.is_ready());
-        let (side, features, max_message) = match dialed {
-            Some(_) => (Side::Dialer, Features { router, missed, ..Features::default() }, None),
-            None => (Side::Listener, Features::default(), Some(node.config.max_message)),
+        let handshake = |side, features| {
+            Handshake::new(
+                side,
+                cluster::greeting(node.mesh.id, features),
+                Some(node.config.max_message),
+            )
         };
-        let handshake =
-            Handshake::new(side, cluster::greeting(node.mesh.id, features), max_message);
+        let handshake = match dialed {
+            Some(worker) => {
+                handshake(Side::Dialer, Features { router, missed, ..Features::default() })
+                    .expecting(worker)
+            }
+            None => handshake(Side::Listener, Features::default()),
+        };
         let end = End::Opening { handshake, since: now, has_missed: missed };
         Self {
             leftover: Leftover::default(),
@@ -72,6 +82,7 @@ impl LinkDoor {
             dialed,
             address,
             received_bytes: 0,
+            max_message: 0,
             fault: None,
             is_reviewed: false,
         }
@@ -102,7 +113,7 @@ impl LinkDoor {
         match &mut self.end {
             End::Opening { .. } => Ok(Attention::None),
             End::Incoming(incoming) => Ok(incoming.grant(self.received_bytes, intake)),
-            End::Outgoing(outgoing) => match outgoing.check_credit(intake) {
+            End::Outgoing(outgoing) => match outgoing.review(intake) {
                 Ok(()) => Ok(Attention::Output),
                 Err(fault) => Err(self.fail(fault)),
             },
@@ -183,9 +194,9 @@ impl LinkDoor {
             let outcome = handshake.feed(input, &config.cluster_key, &mut output);
             intake.reply(&[&output]);
             let Some(introduction) = outcome? else { return Ok(true) };
-            self.end = self.open(introduction, has_missed, intake)?;
+            self.open(introduction, has_missed, intake);
         }
-        let most_bytes = most_frame_bytes(config.max_message);
+        let most_bytes = most_frame_bytes(self.max_message);
         while let Some(frame) = Frame::parse(input, most_bytes)? {
             match frame.command {
                 Command::Heartbeat => {}
@@ -207,36 +218,28 @@ impl LinkDoor {
         Ok(true)
     }
 
-    fn open(
-        &self,
-        introduction: Introduction,
-        has_missed: bool,
-        intake: &mut Intake<'_>,
-    ) -> Result<End, Fault> {
+    fn open(&mut self, introduction: Introduction, has_missed: bool, intake: &mut Intake<'_>) {
+        let Config { max_message, memory_limit, .. } = intake.node.config;
+        self.max_message =
+            introduction.max_message.unwrap_or(0).clamp(max_message, memory_limit / 2);
         intake.set_delivery(Format::Link, false);
-        match self.dialed {
-            None => Ok(End::Incoming(Incoming::open(introduction, intake))),
-            Some(worker) if worker != introduction.node => {
-                Err(Fault::new(format!("node {} now has its address", introduction.node)))
-            }
-            Some(_) if !has_missed && intake.node.mesh.is_ready() => {
-                Err(Fault::new("publishing began while it was opening"))
-            }
-            Some(worker) => Outgoing::open(worker, intake).map(End::Outgoing),
-        }
+        self.end = match self.dialed {
+            None => End::Incoming(Incoming::open(introduction, intake)),
+            Some(worker) => End::Outgoing(Outgoing::open(worker, has_missed, intake)),
+        };
     }
 
     #[inline]
     fn handle(&mut self, frame: &Frame<'_>, intake: &mut Intake<'_>) -> Result<(), Fault> {
-        let max_message = intake.node.config.max_message;
+        let max_message = self.max_message;
         match (&mut self.end, frame.command) {
-            (End::Incoming(_), Command::Forward) => {
-                Incoming::take_call(Forward::read(frame, max_message)?, intake)
+            (End::Incoming(incoming), Command::Forward) => {
+                incoming.take_call(Forward::read(frame, max_message)?, intake)
             }
             (End::Outgoing(_), Command::Forward) => {
                 Outgoing::take_outcome(Forward::read(frame, max_message)?, intake)
             }
-            (End::Incoming(incoming), _) => incoming.handle(frame, intake),
+            (End::Incoming(incoming), _) => incoming.handle(frame, max_message, intake),
             (End::Outgoing(outgoing), _) => outgoing.handle(frame, intake),
             (End::Opening { .. }, _) => unreachable!("frames follow the handshake"),
         }

@@ -15,18 +15,37 @@ use crate::topic::Pattern;
 
 pub struct Outgoing {
     worker: NodeId,
-    /// Whether the worker's list has yet to end, so that it is sent everything.
-    is_listing: bool,
+    stage: Stage,
+    /// Whether its greeting owned up to publishes that it did not carry.
+    has_missed: bool,
+    /// Whether there was no memory for the worker's list, so that it is sent everything for good.
+    is_flooded: bool,
     granted: u64,
     /// While it is past its credit: when that began, or when credit last came.
     full_since: Option<Instant>,
 }
 
+/// Until its list has ended, a worker is sent everything.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Listing,
+    /// Its subscriptions have yet to take their place in the order.
+    Listed,
+    Linked,
+}
+
 impl Outgoing {
-    pub fn open(worker: NodeId, intake: &mut Intake<'_>) -> Result<Self, Fault> {
-        subscribe(Pattern::all(), intake)?;
+    pub fn open(worker: NodeId, has_missed: bool, intake: &mut Intake<'_>) -> Self {
+        send_everything(intake);
         intake.arrive(Role::Peer, b"");
-        Ok(Self { worker, is_listing: true, granted: CREDIT_BYTES, full_since: None })
+        Self {
+            worker,
+            stage: Stage::Listing,
+            has_missed,
+            is_flooded: false,
+            granted: CREDIT_BYTES,
+            full_since: None,
+        }
     }
 
     pub fn handle(&mut self, frame: &Frame<'_>, intake: &mut Intake<'_>) -> Result<(), Fault> {
@@ -37,9 +56,9 @@ impl Outgoing {
             }
             Command::Interest => {
                 let InterestFrame { sequence, changes } = InterestFrame::parse(frame.body)?;
-                changes
-                    .iter()
-                    .try_for_each(|(interest, is_wanted)| obey(interest, *is_wanted, intake))?;
+                changes.iter().try_for_each(|(interest, is_wanted)| {
+                    self.obey(interest, *is_wanted, intake)
+                })?;
                 sequence.into_iter().for_each(|sequence| self.acknowledge(sequence, intake));
             }
             other => return Err(Fault::unexpected(other)),
@@ -59,9 +78,23 @@ impl Outgoing {
         Ok(())
     }
 
+    /// It is called once all that the link has brought is ordered.
+    pub fn review(&mut self, intake: &Intake<'_>) -> Result<(), Fault> {
+        let mesh = &intake.node.mesh;
+        if self.stage != Stage::Linked && !self.has_missed && mesh.is_ready() {
+            return Err(Fault::new("publishing began while it was opening"));
+        }
+        if self.stage == Stage::Listed {
+            self.stage = Stage::Linked;
+            mesh.update(|peers| peers.note_linked(self.worker));
+            tracing::info!(node = %self.worker, "linked to a worker");
+        }
+        self.check_credit(intake)
+    }
+
     /// What was accepted is sent whatever the credit, so that no control frame waits behind it. It
     /// is the node's publishers that wait.
-    pub fn check_credit(&mut self, intake: &Intake<'_>) -> Result<(), Fault> {
+    fn check_credit(&mut self, intake: &Intake<'_>) -> Result<(), Fault> {
         let is_full = intake.fanout.outboxes[intake.socket].offered_bytes > self.granted;
         match self.full_since {
             None if is_full => {
@@ -86,29 +119,43 @@ impl Outgoing {
 
     /// The reply is ordered after the subscriptions, and so is every publish that follows it.
     fn acknowledge(&mut self, sequence: u64, intake: &mut Intake<'_>) {
-        if std::mem::take(&mut self.is_listing) {
-            intake.unsubscribe(&Pattern::all());
-            intake.node.mesh.update(|peers| peers.note_linked(self.worker));
-            tracing::info!(node = %self.worker, "linked to a worker");
+        if self.stage == Stage::Listing {
+            self.stage = Stage::Listed;
+            if !self.is_flooded {
+                intake.unsubscribe(&Pattern::all());
+            }
         }
         intake.reply_with(|out| Frame::write_number(Command::InterestAck, sequence, out));
     }
-}
 
-fn obey(interest: &Interest, is_wanted: bool, intake: &mut Intake<'_>) -> Result<(), Fault> {
-    match interest.pattern()? {
-        Some(pattern) if is_wanted => subscribe(pattern, intake)?,
-        Some(pattern) => intake.unsubscribe(&pattern),
-        None => {
-            let role =
-                if interest.kind == InterestKind::Member { Role::Member } else { Role::Client };
-            let parcel = Parcel { to: &interest.text, ..Parcel::EMPTY };
-            intake.tell(Deed::Advertise { role, holds: is_wanted }, parcel);
+    fn obey(
+        &mut self,
+        interest: &Interest,
+        is_wanted: bool,
+        intake: &mut Intake<'_>,
+    ) -> Result<(), Fault> {
+        match interest.pattern()? {
+            Some(_) if self.is_flooded => {}
+            Some(pattern) if !is_wanted => intake.unsubscribe(&pattern),
+            Some(pattern) => {
+                if intake.subscribe(pattern, usize::MAX).is_err() {
+                    tracing::warn!(node = %self.worker, "no memory for a worker's subscriptions, so it is sent everything; raise --memory-limit");
+                    self.is_flooded = true;
+                    intake.unsubscribe_all();
+                    send_everything(intake);
+                }
+            }
+            None => {
+                let role =
+                    if interest.kind == InterestKind::Member { Role::Member } else { Role::Client };
+                let parcel = Parcel { to: &interest.text, ..Parcel::EMPTY };
+                intake.tell(Deed::Advertise { role, holds: is_wanted }, parcel);
+            }
         }
+        Ok(())
     }
-    Ok(())
 }
 
-fn subscribe(pattern: Pattern, intake: &mut Intake<'_>) -> Result<(), Fault> {
-    intake.subscribe(pattern, usize::MAX).map(drop).map_err(|why| Fault::new(why.message))
+fn send_everything(intake: &mut Intake<'_>) {
+    intake.subscribe(Pattern::all(), usize::MAX).expect("it is never refused");
 }
