@@ -188,6 +188,6 @@ fn a_cut_link_is_announced_when_it_breaks_and_again_when_it_has_healed() {
     reader.expect(LAPSE);
     publisher.publish("meanwhile", "1");
     assert_eq!(reader.json(), json!({ "t": "meanwhile", "b": 1 }));
-    assert_eq!(a.stats().lapses, 2);
+    wait_until("both to be counted", || a.stats().lapses == 2);
     load.finish();
 }
