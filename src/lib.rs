@@ -13,6 +13,8 @@
 //! server.stop()?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! To publish to a cluster of servers, use a [`Producer`].
 
 // Each module depends only on those that are listed before it.
 mod buffer;
@@ -40,6 +42,7 @@ mod server;
 #[doc(hidden)]
 pub mod cli;
 
+pub use client::{Confirm, Producer, ProducerConfig, ProducerError, WorkerFailure};
 pub use cluster::Roles;
 pub use protocol::Secret;
 pub use server::{Backend, Config, Error, Server, StopHandle};

@@ -110,7 +110,11 @@ fn parse() -> Result<Cli, Failure> {
         arguments.splice(2..2, from_file.into_iter().map(Into::into));
         matches = Cli::command().get_matches_from(arguments);
     }
-    Ok(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
+    let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if let (Command::Pub(publish), Some((_, given))) = (&mut cli.command, matches.subcommand()) {
+        publish.choose_destination(given)?;
+    }
+    Ok(cli)
 }
 
 /// A reader such as `head` may leave when it has enough, which is no failure.

@@ -1,13 +1,13 @@
 //! One connection to `/ws`.
 
 use std::io::{self, ErrorKind};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::TcpStream;
 use std::time::Duration;
 
 use tungstenite::protocol::WebSocketConfig;
 use tungstenite::{HandshakeError, Message, WebSocket};
 
-use super::ServerUrl;
+use super::{ServerUrl, dial};
 use crate::record::{json, json_string};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -137,12 +137,7 @@ impl Connection {
 }
 
 fn connect(url: &ServerUrl) -> io::Result<TcpStream> {
-    let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
-    for address in (url.host.trim_matches(['[', ']']), url.port).to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
-    }
-    let stream = outcome?;
-    stream.set_nodelay(true)?;
+    let stream = dial((url.host.trim_matches(['[', ']']), url.port), CONNECT_TIMEOUT)?;
     stream.set_read_timeout(Some(SILENCE_TIMEOUT))?;
     stream.set_write_timeout(Some(2 * SILENCE_TIMEOUT))?;
     Ok(stream)

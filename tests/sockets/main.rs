@@ -27,6 +27,7 @@ mod membership;
 mod memory;
 mod ordering;
 mod payloads;
+mod producer;
 mod redis_door;
 mod requests;
 mod requests_http;

@@ -84,6 +84,14 @@ impl Program {
         assert!(Command::new("/bin/sh").args(["-c", &script]).status().unwrap().success());
     }
 
+    /// Whether a signal has stopped every one of its threads.
+    pub fn is_stopped(&self) -> bool {
+        fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap().all(|task| {
+            let stat = fs::read_to_string(task.unwrap().path().join("stat"));
+            stat.is_ok_and(|stat| stat.contains(") T "))
+        })
+    }
+
     pub fn resident_bytes(&self) -> usize {
         self.status_bytes("VmRSS:")
     }

@@ -1,0 +1,258 @@
+//! A fleet with one scripted worker and a pretend clock, for what a real worker cannot be made to do.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use super::*;
+use crate::cluster::{Roles, greeting};
+use crate::message::Kind;
+use crate::protocol::link::{
+    Command, Features, Frame, Handshake, Interest, InterestKind, InterestWriter, Side,
+};
+
+const WORKER: NodeId = NodeId(7);
+const SECOND: Duration = Duration::from_secs(1);
+const LONGER_THAN_ANY_BACKOFF: Duration = Duration::from_secs(60);
+
+struct Script {
+    fleet: Fleet,
+    now: Instant,
+    dials: Vec<LinkId>,
+    received_bytes: u64,
+}
+
+impl Script {
+    fn new() -> Self {
+        let fleet = Fleet::new(NodeId(1), ProducerConfig::default());
+        let mut script = Self { fleet, now: Instant::now(), dials: Vec::new(), received_bytes: 0 };
+        script.list(true);
+        script
+    }
+
+    /// With an open link to a worker that wants `a`.
+    fn linked() -> Self {
+        let mut script = Self::new();
+        script.publish("unwanted");
+        assert!(!script.open());
+        script
+    }
+
+    fn list(&mut self, is_listed: bool) {
+        let member = Member { id: WORKER, address: "worker:1".into(), roles: Roles::Both };
+        self.fleet.set_members(Vec::from_iter(is_listed.then_some(member)), self.now);
+    }
+
+    fn link(&self) -> LinkId {
+        *self.dials.last().expect("it has dialled")
+    }
+
+    fn pass(&mut self, time: Duration) {
+        self.now += time;
+        self.fleet.tick(self.now);
+        let mut orders = Vec::new();
+        self.fleet.collect(&mut orders, &mut Vec::new());
+        for order in orders {
+            if let Order::Dial { link, .. } = order {
+                self.dials.push(link);
+            }
+        }
+    }
+
+    fn publish(&mut self, topic: &str) -> Confirm {
+        let message = Message::new(topic.as_bytes(), Kind::Bytes, b"payload");
+        let (confirm, _) = self.fleet.publish(message).unwrap();
+        self.pass(Duration::ZERO);
+        confirm
+    }
+
+    fn say(&mut self, bytes: &[u8]) {
+        self.fleet.receive(self.link(), &mut &bytes[..], self.now);
+        self.pass(Duration::ZERO);
+    }
+
+    fn say_frame(&mut self, command: Command, body: &[u8]) {
+        let mut bytes = Vec::new();
+        Frame::new(command, body).write(&mut bytes);
+        self.say(&bytes);
+    }
+
+    fn say_number(&mut self, command: Command, number: u64) {
+        self.say_frame(command, &number.to_be_bytes());
+    }
+
+    fn want(&mut self, topic: &str, sequence: u64) {
+        let mut writer = InterestWriter::default();
+        writer.add(&Interest { kind: InterestKind::Topic, text: topic.as_bytes().into() }, true);
+        self.say(&writer.finish(sequence).concat());
+    }
+
+    fn hear_bytes(&mut self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.fleet.fill(self.link(), &mut bytes);
+        self.received_bytes += bytes.len() as u64;
+        bytes
+    }
+
+    fn hear(&mut self) -> Vec<Command> {
+        let bytes = self.hear_bytes();
+        let mut rest = &bytes[..];
+        std::iter::from_fn(|| Some(Frame::parse(&mut rest, usize::MAX).unwrap()?.command)).collect()
+    }
+
+    /// Opens the last link that was dialled, with no credit, and returns its `missed` bit.
+    fn open(&mut self) -> bool {
+        assert!(self.fleet.connected(self.link()));
+        let own = greeting(WORKER, Features::default());
+        let mut handshake = Handshake::new(Side::Listener, own, Some(100));
+        let introduction = loop {
+            let mut reply = Vec::new();
+            let fed = handshake.feed(&mut &self.hear_bytes()[..], &[], &mut reply).unwrap();
+            self.say(&reply);
+            if let Some(introduction) = fed {
+                break introduction;
+            }
+        };
+        self.want("a", 1);
+        assert_eq!(self.hear(), [Command::InterestAck]);
+        introduction.features.missed
+    }
+
+    fn break_link(&mut self, link: LinkId) {
+        self.fleet.broken(link, Fault::new("it broke"), self.now);
+        self.pass(Duration::ZERO);
+    }
+}
+
+fn outcome(confirm: &mut Confirm) -> Option<Result<(), String>> {
+    match Pin::new(confirm).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(outcome) => Some(outcome.map_err(|error| error.to_string())),
+        Poll::Pending => None,
+    }
+}
+
+fn failed(reason: &str) -> Option<Result<(), String>> {
+    Some(Err(format!("not confirmed by worker {WORKER} at worker:1 ({reason})")))
+}
+
+#[test]
+fn a_message_starts_only_below_the_credit_and_an_acknowledgement_needs_none() {
+    let mut script = Script::linked();
+    let mut confirms = ["a"; 3].map(|topic| script.publish(topic));
+    script.say_number(Command::Credit, script.received_bytes);
+    assert_eq!(script.hear(), []);
+    script.say_number(Command::Credit, script.received_bytes + 1);
+    assert_eq!(script.hear(), [Command::Message]);
+    script.want("b", 2);
+    assert_eq!(script.hear(), [Command::InterestAck]);
+    script.say_number(Command::Confirm, 1);
+    assert_eq!(confirms.each_mut().map(outcome), [Some(Ok(())), None, None]);
+    script.say_number(Command::Confirm, 2);
+    assert_eq!(outcome(&mut confirms[1]), failed("a CONFIRM does not fit what was sent"));
+    assert_eq!(script.fleet.common.ledger.unconfirmed_bytes(), 0);
+}
+
+#[test]
+fn heartbeats_alone_are_no_progress() {
+    let mut script = Script::linked();
+    let mut confirm = script.publish("a");
+    for _ in 0..15 {
+        assert_eq!(outcome(&mut confirm), None);
+        script.say_frame(Command::Heartbeat, &[]);
+        script.pass(SECOND / 2);
+        script.hear();
+        script.pass(SECOND / 2);
+    }
+    assert_eq!(outcome(&mut confirm), failed("it confirmed nothing within 15s"));
+}
+
+#[test]
+fn an_idle_link_beats_and_is_given_up_when_it_falls_silent() {
+    let mut script = Script::linked();
+    script.pass(SECOND);
+    assert_eq!(script.hear(), [Command::Heartbeat]);
+    script.pass(14 * SECOND);
+    assert_eq!(outcome(&mut script.publish("b")), failed("it sent nothing within 15s"));
+}
+
+#[test]
+fn missed_is_set_exactly_when_something_may_be() {
+    for (before, during, missed) in [("b", None, false), ("a", None, true), ("b", Some("b"), true)]
+    {
+        let mut script = Script::linked();
+        script.publish(before);
+        script.break_link(script.link());
+        if let Some(topic) = during {
+            assert_eq!(outcome(&mut script.publish(topic)), failed("it broke"));
+        }
+        // An attempt that fails tells the worker nothing.
+        for is_last in [false, true] {
+            script.pass(LONGER_THAN_ANY_BACKOFF);
+            if !is_last {
+                script.break_link(script.link());
+            }
+        }
+        assert_eq!(script.open(), missed);
+        script.break_link(script.link());
+        script.pass(LONGER_THAN_ANY_BACKOFF);
+        assert!(!script.open());
+    }
+}
+
+#[test]
+fn late_news_of_a_link_does_not_harm_its_replacement() {
+    let mut script = Script::linked();
+    let old = script.link();
+    script.break_link(old);
+    script.pass(LONGER_THAN_ANY_BACKOFF);
+    script.open();
+    script.break_link(old);
+    assert!(!script.fleet.connected(old));
+    assert_eq!((script.dials.len(), outcome(&mut script.publish("b"))), (2, Some(Ok(()))));
+}
+
+#[test]
+fn a_worker_is_forgotten_once_it_is_neither_linked_nor_listed() {
+    let mut script = Script::linked();
+    script.list(false);
+    let mut confirm = script.publish("a");
+    assert_eq!(outcome(&mut confirm), None);
+    script.break_link(script.link());
+    assert_eq!(outcome(&mut confirm), failed("it broke"));
+    script.pass(LONGER_THAN_ANY_BACKOFF);
+    assert_eq!((script.dials.len(), outcome(&mut script.publish("a"))), (1, Some(Ok(()))));
+    script.list(true);
+    script.pass(Duration::ZERO);
+    assert!(script.open());
+}
+
+#[test]
+fn a_worker_that_has_left_fails_nothing_though_it_is_still_listed() {
+    let mut script = Script::linked();
+    let mut before = script.publish("a");
+    script.say_frame(Command::Goodbye, &[]);
+    script.list(true);
+    script.pass(LONGER_THAN_ANY_BACKOFF);
+    assert_eq!(outcome(&mut before), Some(Ok(())));
+    assert_eq!((script.dials.len(), outcome(&mut script.publish("a"))), (1, Some(Ok(()))));
+}
+
+#[test]
+fn a_busy_publish_wakes_nobody_and_shares_its_allocation() {
+    let mut script = Script::linked();
+    script.say_number(Command::Credit, u64::MAX);
+    let mut counts = Vec::new();
+    for round in 1..=2 {
+        let mut urgent = 0;
+        let allocations = allocation_counter::measure(|| {
+            for _ in 0..640 {
+                let published = script.fleet.publish(Message::new(b"a", Kind::Bytes, b"payload"));
+                urgent += usize::from(published.unwrap().1 != Urgency::None);
+            }
+        });
+        counts.push((urgent, allocations.count_total));
+        assert_eq!(script.hear().len(), 640);
+        script.say_number(Command::Confirm, round * 640);
+    }
+    assert_eq!(counts[1], (1, 10));
+}

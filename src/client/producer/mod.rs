@@ -1,0 +1,231 @@
+//! The [`Producer`], which publishes straight to a cluster's workers.
+//!
+//! Callers put their messages in the `Fleet`, under one lock. The `driver` thread takes them from
+//! there to the sockets, and brings back confirms and interest.
+
+mod config;
+mod confirm;
+mod driver;
+mod error;
+mod fleet;
+mod ledger;
+mod link;
+mod queue;
+mod room;
+mod routes;
+mod socket;
+mod worker;
+
+pub use config::ProducerConfig;
+pub use confirm::Confirm;
+pub use error::{ProducerError, WorkerFailure};
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crate::cluster::membership::{Access, ClusterUrl, Watch};
+use crate::cluster::random_node_id;
+use crate::message::{Kind, Message};
+use crate::record::json;
+use crate::topic;
+use confirm::block_on;
+use driver::Shared;
+use fleet::Fleet;
+use queue::Urgency;
+use room::Room;
+
+/// Membership reports its own failures sooner than this.
+const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(20);
+/// No worker can be set to take more.
+const MOST_PAYLOAD_BYTES: usize = 512 << 20;
+
+/// Publishes straight to the workers of a cluster, each of which gets only what it has subscribers
+/// for.
+///
+/// ```no_run
+/// let producer = fanfare::Producer::connect("master://127.0.0.1:6030")?;
+/// producer.publish("prices.eur", "1.08")?.wait()?;
+/// # Ok::<(), fanfare::ProducerError>(())
+/// ```
+///
+/// Clones share one link to each worker, and their messages keep the order in which they were
+/// accepted. Nothing is retried: a message that may not have reached a worker fails its
+/// [`Confirm`]. Dropping the last clone blocks until all that was accepted is confirmed or has
+/// failed, for the write timeout at most.
+#[derive(Clone)]
+pub struct Producer(Arc<Running>);
+
+struct Running {
+    shared: Arc<Shared>,
+    write_timeout: Duration,
+    thread: Option<JoinHandle<()>>,
+    /// Only kept, and locked so that it need not be `Sync`.
+    watch: Mutex<Option<Watch>>,
+}
+
+impl Producer {
+    /// Blocks until it has the list of workers from `url`, which is `master://HOST:PORT` or
+    /// `etcd://HOST:PORT/NAME`. Links are opened by the first publish.
+    pub fn connect(url: &str) -> Result<Self, ProducerError> {
+        Self::connect_with(url, ProducerConfig::default())
+    }
+
+    /// Like [`connect`](Self::connect), with a cluster key or other limits.
+    pub fn connect_with(url: &str, config: ProducerConfig) -> Result<Self, ProducerError> {
+        let url: ClusterUrl = url.parse().map_err(ProducerError::Config)?;
+        config.validate()?;
+        let access = Access { keys: config.cluster_key.clone(), tls_ca: config.tls_ca.clone() };
+        let write_timeout = config.write_timeout;
+        let (shared, thread) = driver::start(Fleet::new(random_node_id(), config))
+            .map_err(|error| ProducerError::Stopped(format!("cannot start a thread: {error}")))?;
+        let running =
+            Running { shared, write_timeout, thread: Some(thread), watch: Mutex::default() };
+        *lock(&running.watch) = Some(follow_members(url, access, running.shared.clone())?);
+        Ok(Self(Arc::new(running)))
+    }
+
+    /// Accepts a message of any bytes, and returns before it is sent.
+    ///
+    /// While [`max_unconfirmed`](ProducerConfig::max_unconfirmed) bytes await their confirms it
+    /// blocks, and after the write timeout it fails with [`ProducerError::Full`].
+    pub fn publish(
+        &self,
+        topic: &str,
+        payload: impl AsRef<[u8]>,
+    ) -> Result<Confirm, ProducerError> {
+        self.offer_patiently(checked(topic, Kind::Bytes, payload.as_ref())?)
+    }
+
+    /// Like [`publish`](Self::publish), for one JSON value, which subscribers get as that value.
+    pub fn publish_json(
+        &self,
+        topic: &str,
+        json: impl AsRef<[u8]>,
+    ) -> Result<Confirm, ProducerError> {
+        self.offer_patiently(checked(topic, Kind::Json, json.as_ref())?)
+    }
+
+    /// Like [`publish`](Self::publish), but it fails with [`ProducerError::Full`] rather than block.
+    pub fn try_publish(
+        &self,
+        topic: &str,
+        payload: impl AsRef<[u8]>,
+    ) -> Result<Confirm, ProducerError> {
+        self.offer(checked(topic, Kind::Bytes, payload.as_ref())?)
+    }
+
+    /// Like [`publish_json`](Self::publish_json), but it fails with [`ProducerError::Full`] rather
+    /// than block.
+    pub fn try_publish_json(
+        &self,
+        topic: &str,
+        json: impl AsRef<[u8]>,
+    ) -> Result<Confirm, ProducerError> {
+        self.offer(checked(topic, Kind::Json, json.as_ref())?)
+    }
+
+    /// Resolves, on any runtime, when there is room for a publish. Another caller may take it first.
+    pub async fn room(&self) {
+        Room::new(&self.0.shared).await;
+    }
+
+    /// Blocks until every message accepted so far, from any clone, is confirmed or has failed.
+    ///
+    /// It returns the first failure since the last flush, so confirms may be dropped unread.
+    pub fn flush(&self) -> Result<(), ProducerError> {
+        let unsettled = self.0.shared.lock().fleet.common.ledger.unsettled();
+        // The ledger keeps the failure, along with those of messages that were settled before.
+        unsettled.into_iter().for_each(|confirm| _ = confirm.wait());
+        self.0.shared.lock().fleet.common.ledger.take_failure().map_or(Ok(()), Err)
+    }
+
+    fn offer(&self, message: Message<'_>) -> Result<Confirm, ProducerError> {
+        let mut state = self.0.shared.lock();
+        let (confirm, urgency) = state.fleet.publish(message)?;
+        self.0.shared.notify(state, urgency);
+        Ok(confirm)
+    }
+
+    fn offer_patiently(&self, message: Message<'_>) -> Result<Confirm, ProducerError> {
+        let mut deadline = None;
+        loop {
+            match self.offer(message) {
+                Err(ProducerError::Full) => {}
+                outcome => return outcome,
+            }
+            deadline.get_or_insert_with(|| Instant::now() + self.0.write_timeout);
+            block_on(self.room(), deadline).ok_or(ProducerError::Full)?;
+        }
+    }
+}
+
+impl fmt::Debug for Producer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Producer").finish_non_exhaustive()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let mut state = self.shared.lock();
+        state.fleet.close(Instant::now());
+        self.shared.notify(state, Urgency::Now);
+        // A waker that owns the last clone drops it on the producer's own thread.
+        let other = self.thread.take().filter(|it| it.thread().id() != thread::current().id());
+        // If it panicked, that has been reported, and has failed the confirms.
+        _ = other.map(JoinHandle::join);
+    }
+}
+
+/// Returns once the fleet has its first list.
+fn follow_members(
+    url: ClusterUrl,
+    access: Access,
+    shared: Arc<Shared>,
+) -> Result<Watch, ProducerError> {
+    let silent = format!("{url} sent no list of workers within {FIRST_LIST_TIMEOUT:?}");
+    let (sender, first) = mpsc::channel();
+    let mut sender = Some(sender);
+    let watch = Watch::start(url, access, None, move |update| {
+        let outcome = update.map(|members| {
+            let mut state = shared.lock();
+            state.fleet.set_members(members, Instant::now());
+            shared.notify(state, Urgency::Now);
+        });
+        match (sender.take(), outcome) {
+            (Some(sender), outcome) => _ = sender.send(outcome.map_err(|error| error.to_string())),
+            (None, Err(error)) => tracing::warn!("the producer keeps its last list: {error}"),
+            (None, Ok(())) => {}
+        }
+    });
+    let watch = watch.map_err(|error| ProducerError::Config(error.to_string()))?;
+    let outcome = first.recv_timeout(FIRST_LIST_TIMEOUT).unwrap_or(Err(silent));
+    outcome.map(|()| watch).map_err(ProducerError::Membership)
+}
+
+/// Refuses here what would make a worker end the link.
+fn checked<'a>(
+    topic: &'a str,
+    kind: Kind,
+    mut payload: &'a [u8],
+) -> Result<Message<'a>, ProducerError> {
+    topic::check_publishable(topic.as_bytes())
+        .map_err(|why| ProducerError::Invalid(format!("bad topic: {why}")))?;
+    if payload.len() > MOST_PAYLOAD_BYTES {
+        let why = format!("a payload of {} bytes is over any max-message", payload.len());
+        return Err(ProducerError::TooLarge(why));
+    }
+    if kind == Kind::Json {
+        let bad = |why: &dyn fmt::Display| ProducerError::Invalid(format!("bad JSON: {why}"));
+        simdutf8::compat::from_utf8(payload).map_err(|why| bad(&why))?;
+        payload = json::validate(payload).map_err(|why| bad(&why))?;
+    }
+    Ok(Message::new(topic.as_bytes(), kind, payload))
+}
+
+/// A panic elsewhere must not stop the failure from reaching those who wait.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
