@@ -10,7 +10,7 @@ BENCH_PROGRAMS := --fanfare "$(TARGET)/release/fanfare" --peers "$(TARGET)/bench
 export FEATURES ?=
 WORKLOAD ?= burst
 SERVER ?= fanfare
-CHECKS ?= $(wildcard interop/*.test.js)
+CHECKS ?= $(wildcard interop/*.test.js clients/js/test/*.test.js)
 
 .PHONY: help run cluster build test lint lint-rust lint-js interop need-cargo need-node
 .PHONY: bench bench-quick bench-draw bench-build bench-peers flamegraph perf-stat

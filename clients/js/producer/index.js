@@ -1,0 +1,6 @@
+export { ProducerError } from "./errors.js";
+export { Producer } from "./producer.js";
+
+/** @typedef {import("./errors.js").ErrorCode} ErrorCode */
+/** @typedef {import("./errors.js").WorkerFailure} WorkerFailure */
+/** @typedef {import("./producer.js").ProducerOptions} ProducerOptions */

@@ -1,0 +1,198 @@
+import { Connection, TICK_MS } from "./connection.js";
+import { Interests } from "./interests.js";
+import { Queue } from "./queue.js";
+import { Command, readNumber, refusal, writeNumber } from "./wire/frame.js";
+import { Feature } from "./wire/handshake.js";
+import { readInterest } from "./wire/interest.js";
+
+/** @import { Address } from "./address.js" */
+/** @import { Identity } from "./connection.js" */
+/** @import { Member } from "./membership/member.js" */
+/** @import { Publication } from "./publication.js" */
+/** @import { Frame } from "./wire/frame.js" */
+/** @import { Message } from "./wire/message.js" */
+
+/** A healthy worker is silent for a second at a time, however short the write timeout is. */
+const LEAST_SILENCE_MS = 3000;
+
+/** @typedef {Identity & { writeTimeoutMs: number }} LinkSettings */
+
+/**
+ * @typedef {object} LinkHandlers
+ * @property {() => void} onProved The worker has accepted our greeting.
+ * @property {() => void} onLeft The worker has said an empty GOODBYE.
+ * @property {(reason: string, hasLost: boolean) => void} onFault
+ */
+
+/** One connection to one worker, with its interest, its credit and its unconfirmed messages. */
+export class Link {
+  /** Whether the interest list has ended. Until then every message is held. */
+  isOpen = false;
+  #member;
+  #handlers;
+  #connection;
+  #interests = new Interests();
+  /** @type {Queue<Publication>} Waiting for the interest list, or for credit. */
+  #unsent = new Queue();
+  /** @type {Queue<Publication>} */
+  #unconfirmed = new Queue();
+  #confirmedCount = 0;
+  #credit = 0;
+  #maxMessage = Infinity;
+  #stalledMs = 0;
+
+  /**
+   * @param {Member} member
+   * @param {Address} address
+   * @param {LinkSettings & { hasMissed: boolean }} settings
+   * @param {LinkHandlers} handlers
+   */
+  constructor(member, address, { writeTimeoutMs, hasMissed, ...identity }, handlers) {
+    this.#member = member;
+    this.#handlers = handlers;
+    const options = {
+      ...identity,
+      features: Feature.CONFIRMS | (hasMissed ? Feature.MISSED : 0),
+      expectedNode: member.id,
+      mostSilenceMs: Math.max(writeTimeoutMs, LEAST_SILENCE_MS),
+    };
+    this.#connection = new Connection(address, options, {
+      onProved: (maxMessage) => {
+        if (maxMessage === undefined) throw new Error("its PROOF has no MAX_MESSAGE");
+        this.#maxMessage = maxMessage;
+        handlers.onProved();
+      },
+      onFrame: (frame) => this.#receive(frame),
+      onTick: () => this.#tick(writeTimeoutMs),
+      onFault: (reason) => handlers.onFault(reason, this.#failAll(reason)),
+    });
+  }
+
+  get hasSentProof() {
+    return this.#connection.hasSentProof;
+  }
+
+  /** Resolves when the socket is closed. */
+  get closed() {
+    return this.#connection.closed;
+  }
+
+  /** @param {Message} message */
+  mayWant({ topic }) {
+    return !this.isOpen || this.#interests.matches(topic);
+  }
+
+  /**
+   * What is wrong, if the link is open and the worker does not take a payload of this size.
+   * @param {Message} message
+   */
+  excess({ payloadBytes }) {
+    if (!this.isOpen || payloadBytes <= this.#maxMessage) return undefined;
+    const { id, address } = this.#member;
+    const reason = `${payloadBytes} bytes is over its max-message, ${this.#maxMessage}`;
+    return { id, address, reason };
+  }
+
+  /** @param {Publication} publication */
+  publish(publication) {
+    this.#unsent.push(publication);
+    this.#sendCredited();
+  }
+
+  /**
+   * Fails whatever is not confirmed.
+   * @param {string} reason
+   */
+  end(reason) {
+    this.#connection.end(this.#unsent.length > 0 ? reason : "");
+    this.#failAll(reason);
+  }
+
+  /** @param {Frame} frame */
+  #receive(frame) {
+    if (frame.command === Command.CONFIRM) {
+      this.#confirm(Number(readNumber(frame)));
+    } else if (frame.command === Command.CREDIT) {
+      this.#credit = Number(readNumber(frame));
+      this.#sendCredited();
+    } else if (frame.command === Command.INTEREST) {
+      this.#changeInterest(frame);
+    } else if (frame.command === Command.GOODBYE && frame.body.length === 0) {
+      this.#connection.end("");
+      // It has no subscribers any more, so nobody misses these.
+      for (const publication of this.#takeAll()) publication.settle();
+      this.#handlers.onLeft();
+    } else {
+      throw refusal(frame);
+    }
+  }
+
+  /** @param {number} count */
+  #confirm(count) {
+    const sentCount = this.#confirmedCount + this.#unconfirmed.length;
+    if (count < this.#confirmedCount || count > sentCount) {
+      throw new Error(
+        `it confirms ${count} messages of ${sentCount}, after ${this.#confirmedCount}`,
+      );
+    }
+    for (; this.#confirmedCount < count; this.#confirmedCount++) {
+      this.#stalledMs = 0;
+      this.#unconfirmed.shift()?.settle();
+    }
+  }
+
+  /** @param {Frame} frame */
+  #changeInterest({ body }) {
+    const { sequence, changes } = readInterest(body);
+    for (const change of changes) this.#interests.apply(change);
+    if (sequence === 0n) return;
+    this.#connection.sendControl(writeNumber(Command.INTEREST_ACK, sequence));
+    if (this.isOpen) return;
+
+    this.isOpen = true;
+    this.#stalledMs = 0;
+    for (const publication of this.#unsent.takeAll()) {
+      const excess = this.excess(publication.message);
+      if (!this.mayWant(publication.message)) publication.settle();
+      else if (excess) publication.fail("too_large", excess);
+      else this.publish(publication);
+    }
+  }
+
+  /** Only credited messages reach the connection, so a control frame never waits for credit. */
+  #sendCredited() {
+    while (this.isOpen && this.#connection.offset < this.#credit) {
+      const publication = this.#unsent.shift();
+      if (!publication) return;
+      this.#unconfirmed.push(publication);
+      this.#connection.send(publication.message.frame);
+    }
+  }
+
+  /** @param {number} writeTimeoutMs */
+  #tick(writeTimeoutMs) {
+    const isIdle = this.isOpen && this.#unsent.length + this.#unconfirmed.length === 0;
+    // The first tick of a wait may come at once, so it counts only from the next.
+    if (!isIdle && this.#stalledMs >= writeTimeoutMs) {
+      const what = this.isOpen ? "nothing was confirmed" : "the link did not open";
+      throw new Error(`${what} within ${writeTimeoutMs} ms`);
+    }
+    this.#stalledMs = isIdle ? 0 : this.#stalledMs + TICK_MS;
+  }
+
+  #takeAll() {
+    return this.#unconfirmed.takeAll().concat(this.#unsent.takeAll());
+  }
+
+  /**
+   * Returns whether there was anything to fail.
+   * @param {string} reason
+   */
+  #failAll(reason) {
+    const publications = this.#takeAll();
+    const { id, address } = this.#member;
+    for (const publication of publications)
+      publication.fail("unconfirmed", { id, address, reason });
+    return publications.length > 0;
+  }
+}

@@ -1,0 +1,129 @@
+import { parseAddress } from "./address.js";
+import { Link } from "./link.js";
+
+/** @import { LinkSettings } from "./link.js" */
+/** @import { Member } from "./membership/member.js" */
+/** @import { Publication } from "./publication.js" */
+/** @import { Message } from "./wire/message.js" */
+
+const FIRST_BACKOFF_MS = 50;
+const MOST_BACKOFF_MS = 2000;
+/** A link that breaks sooner than this does not reset the backoff. */
+const STEADY_MS = 5000;
+
+/** A worker as a producer knows it. It has one link at most, which only that link's fault replaces. */
+export class Worker {
+  #member;
+  #settings;
+  #onGone;
+  /** @type {Link | undefined} */
+  #link;
+  /** @type {NodeJS.Timeout | undefined} */
+  #retry;
+  #backoffMs = FIRST_BACKOFF_MS;
+  /** @type {string | undefined} Why the last link ended. */
+  #fault;
+  /** Something was published that it may not have got, and it has not been told. */
+  #hasMissed;
+  /** The link's greeting tells it so. */
+  #isTelling = false;
+  #isListed = true;
+  #hasLeft = false;
+
+  /**
+   * @param {Member} member
+   * @param {LinkSettings} settings
+   * @param {boolean} hasMissed
+   * @param {() => void} onGone Called when it is neither linked nor listed.
+   */
+  constructor(member, settings, hasMissed, onGone) {
+    this.#member = member;
+    this.#settings = settings;
+    this.#hasMissed = hasMissed;
+    this.#onGone = onGone;
+  }
+
+  /**
+   * The link, unless publishes should fail at once. A replacement that the worker has not answered
+   * holds nothing, or a frozen worker would delay every confirm, again and again. That is sound only
+   * if its greeting announces a lapse, and only until the proof that lets the worker act on it.
+   */
+  get #usableLink() {
+    const isDoubtful = this.#fault !== undefined && this.#isTelling && !this.#link?.hasSentProof;
+    return isDoubtful ? undefined : this.#link;
+  }
+
+  /** @param {Member | undefined} member As the latest list has it. */
+  relist(member) {
+    this.#member = member ?? this.#member;
+    this.#isListed = member !== undefined;
+    if (this.#isListed || this.#usableLink) return;
+    void this.end("the worker is no longer listed");
+    this.#onGone();
+  }
+
+  dial() {
+    const address = parseAddress(this.#member.address);
+    const dialedAt = performance.now();
+    if (!address) return this.#backOff("its address is not a host and a port", dialedAt);
+    this.#isTelling = this.#hasMissed;
+    const settings = { ...this.#settings, hasMissed: this.#hasMissed };
+    this.#link = new Link(this.#member, address, settings, {
+      onProved: () => (this.#hasMissed = false),
+      onLeft: () => {
+        this.#link = undefined;
+        this.#hasLeft = true;
+        if (!this.#isListed) this.#onGone();
+      },
+      onFault: (reason, hasLost) => {
+        this.#link = undefined;
+        this.#hasMissed ||= hasLost;
+        if (this.#isListed) this.#backOff(reason, dialedAt);
+        else this.#onGone();
+      },
+    });
+  }
+
+  /**
+   * Without a link, its interest is unknown.
+   * @param {Message} message
+   */
+  mayWant(message) {
+    return this.#link?.mayWant(message) ?? !this.#hasLeft;
+  }
+
+  /** @param {Message} message */
+  excess(message) {
+    return this.#link?.excess(message);
+  }
+
+  /** @param {Publication} publication */
+  publish(publication) {
+    const link = this.#usableLink;
+    if (link) return link.publish(publication);
+    this.#hasMissed = true;
+    const { id, address } = this.#member;
+    publication.fail("unconfirmed", { id, address, reason: `no link: ${this.#fault}` });
+  }
+
+  /**
+   * Fails whatever is not confirmed, and resolves when the socket is closed.
+   * @param {string} reason
+   */
+  async end(reason) {
+    clearTimeout(this.#retry);
+    this.#link?.end(reason);
+    await this.#link?.closed;
+  }
+
+  /**
+   * @param {string} reason
+   * @param {number} dialedAt
+   */
+  #backOff(reason, dialedAt) {
+    this.#fault = reason;
+    if (performance.now() - dialedAt >= STEADY_MS) this.#backoffMs = FIRST_BACKOFF_MS;
+    this.#retry = setTimeout(() => this.dial(), this.#backoffMs * (0.5 + Math.random() / 2));
+    this.#backoffMs = Math.min(2 * this.#backoffMs, MOST_BACKOFF_MS);
+  }
+}
