@@ -28,7 +28,7 @@ build: need-cargo ## Build the release binary
 	cargo build --release --locked --package fanfare --features '$(FEATURES)'
 
 test: need-cargo ## Run the tests, which need only Rust
-	cargo test --workspace --locked --features '$(FEATURES)'
+	cargo test --workspace --locked --features '$(FEATURES)' $(ARGS)
 
 lint: lint-rust lint-js ## Check formatting, lints, documentation and JavaScript types
 
