@@ -313,13 +313,15 @@ test("a producer that closes causes no lapse, and one that is killed does", PATI
   assert.deepEqual(await subscriber.next(), LAPSE);
 });
 
-test("etcd's members may freeze or die, and a dead worker's lease ends", PATIENCE, async (t) => {
+test("etcd may compact, freeze or lose a member, and ends a lease", PATIENCE, async (t) => {
   const etcd = await startEtcd(t, { size: 3 });
   const [first, second] = etcd.members;
   const producer = await connect(t, etcd.url);
   await producer.publish("nobody is listed", null);
   const worker = await assertFindsNewWorker(t, producer, etcd.url);
 
+  const { header } = JSON.parse(await etcd.etcdctl("put", "other", "key", "--write-out", "json"));
+  await etcd.etcdctl("compact", `${header.revision}`);
   await first.signal("SIGSTOP");
   await assertFindsNewWorker(t, producer, etcd.url);
   await first.signal("SIGCONT");

@@ -68,7 +68,8 @@ async function listAndWatch(endpoint, range, onMembers) {
   for (const entry of kvs) record(members, entry);
   onMembers([...members.values()]);
 
-  const create_request = { ...range, start_revision: `${BigInt(header.revision) + 1n}` };
+  // Not from the next revision, which might be compacted first. Hearing this one again is harmless.
+  const create_request = { ...range, start_revision: header.revision };
   try {
     for await (const { result } of stream(endpoint, "/v3/watch", { create_request }, WATCH_MS)) {
       // A cancelled watch stays open.
