@@ -13,10 +13,10 @@ SERVER ?= fanfare
 CHECKS ?= $(wildcard interop/*.test.js clients/js/test/*.test.js)
 
 .PHONY: help run cluster build test lint lint-rust lint-js interop need-cargo need-node
-.PHONY: bench bench-quick bench-draw bench-build bench-peers flamegraph perf-stat
+.PHONY: bench bench-cluster bench-quick bench-draw bench-build bench-peers flamegraph perf-stat
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
 
 run: build ## Build and start the server; pass flags as ARGS='--cores 2'
 	"$(TARGET)/release/fanfare" serve $(ARGS)
@@ -50,6 +50,10 @@ interop: need-cargo $(NODE_MODULES) ## Install outside programs and check agains
 
 bench: bench-peers bench-build ## Compare with Redis, NATS, uWebSockets and Socket.IO; PARTS=growth picks a part
 	$(BENCH) suite $(PARTS) $(BENCH_PROGRAMS) --out "$(TARGET)/bench"
+	$(if $(PARTS),,$(BENCH) cluster $(BENCH_PROGRAMS))
+
+bench-cluster: bench-peers bench-build ## Measure the producer, beside a pool of channels and a Redis relay
+	$(BENCH) cluster $(BENCH_PROGRAMS)
 
 bench-draw: bench-build ## Write the tables and charts of `make bench` again, from its JSON
 	$(BENCH) draw --out "$(TARGET)/bench"

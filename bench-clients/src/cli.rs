@@ -9,7 +9,7 @@ use clap::{Args, Parser};
 use crate::contender::{Contender, Programs, ServerKind};
 use crate::runner::Experiment;
 use crate::workload::{self, Name, Workload};
-use crate::{flamegraph, floor, launch, suite};
+use crate::{cluster, flamegraph, floor, launch, suite};
 
 /// Fanfare's load client, floor server and benchmark runner.
 #[derive(Parser)]
@@ -21,6 +21,8 @@ pub enum Command {
     Run(RunOptions),
     /// Run the full comparison, and write JSON, tables and charts
     Suite(suite::Options),
+    /// Measure the producer in about a minute, and show each figure beside its target
+    Cluster(cluster::Options),
     /// Write the suite's tables and charts again, from its JSON
     Draw(suite::Output),
     /// Draw a flame graph of the `perf script` output on standard input

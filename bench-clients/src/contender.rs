@@ -17,7 +17,7 @@ use crate::server::{Announcement, ServerProcess};
 use crate::system::Cpus;
 use crate::workload::Workload;
 
-const ANY_LOOPBACK_PORT: &str = "127.0.0.1:0";
+pub const ANY_LOOPBACK_PORT: &str = "127.0.0.1:0";
 /// The other servers' scripts, settings and npm packages.
 const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers");
 const SLOW_TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -82,13 +82,17 @@ impl fmt::Display for ServerKind {
 pub struct Programs {
     /// The Fanfare binary to measure
     #[arg(long, value_name = "PATH", default_value = "target/release/fanfare")]
-    fanfare: PathBuf,
+    pub fanfare: PathBuf,
     /// Where `make bench-peers` put redis-server and nats-server
     #[arg(long, value_name = "FOLDER", default_value = "target/bench-peers")]
     peers: PathBuf,
 }
 
 impl Programs {
+    pub fn redis(&self) -> PathBuf {
+        self.peers.join("redis/bin/redis-server")
+    }
+
     /// Gives each server its usual rounds, warm-up and time limit.
     pub fn experiment(&self, workload: Workload, kinds: &[ServerKind]) -> Experiment {
         let contenders = kinds.iter().map(|&kind| self.contender(kind, &workload)).collect();
@@ -106,7 +110,7 @@ impl Programs {
         }
         let program = match kind {
             ServerKind::Floor => env::current_exe().unwrap_or_default(),
-            ServerKind::Redis => self.peers.join("redis/bin/redis-server"),
+            ServerKind::Redis => self.redis(),
             ServerKind::Nats => self.peers.join("nats-server"),
             ServerKind::Uws => Path::new(PEERS).join("node_modules/.bin/bun"),
             ServerKind::Socketio => self.peers.join("node"),
@@ -194,16 +198,7 @@ impl Contender {
                 command.args(["--redis-listen", ANY_LOOPBACK_PORT]);
                 announcement.marker = "listening for Redis clients";
             }
-            ServerKind::Redis => {
-                // Redis takes port 0 to mean no TCP, so a free one is found for it.
-                let address = TcpListener::bind(ANY_LOOPBACK_PORT)?.local_addr()?;
-                command.args([
-                    &format!("{PEERS}/redis.conf"),
-                    "--port",
-                    &address.port().to_string(),
-                ]);
-                announcement = Announcement { marker: "Ready to accept", address: Some(address) };
-            }
+            ServerKind::Redis => announcement = configure_redis(&mut command)?,
             ServerKind::Nats => {
                 command.args(["--config", &format!("{PEERS}/nats.conf")]);
                 announcement.marker = "Listening for client connections";
@@ -222,12 +217,23 @@ impl Contender {
 
     fn serve(&self, command: &mut Command, backend: &str) {
         command.args(["serve", "--listen", ANY_LOOPBACK_PORT, "--backend", backend]);
-        // A variable left in someone's shell must not change the settings unrecorded.
-        for (name, _) in env::vars_os() {
-            if name.as_encoded_bytes().starts_with(b"FANFARE_") {
-                command.env_remove(name);
-            }
-        }
-        command.env_remove("RUST_LOG").env("NO_COLOR", "1");
+        isolate(command);
     }
+}
+
+/// A variable left in someone's shell must not change Fanfare's settings unrecorded.
+pub fn isolate(command: &mut Command) {
+    for (name, _) in env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"FANFARE_") {
+            command.env_remove(name);
+        }
+    }
+    command.env_remove("RUST_LOG").env("NO_COLOR", "1");
+}
+
+pub fn configure_redis(command: &mut Command) -> Result<Announcement> {
+    // Redis takes port 0 to mean no TCP, so a free one is found for it.
+    let address = TcpListener::bind(ANY_LOOPBACK_PORT)?.local_addr()?;
+    command.args([&format!("{PEERS}/redis.conf"), "--port", &address.port().to_string()]);
+    Ok(Announcement { marker: "Ready to accept", address: Some(address) })
 }

@@ -1,10 +1,11 @@
 //! Fanfare's load client, floor server and benchmark runner. Linux only.
 //!
-//! Nothing here uses the `fanfare` crate, so a bug in the server cannot hide behind the same bug
-//! in the program that checks it.
+//! Only `cluster`, which measures the `Producer`, uses the `fanfare` crate. So a bug in the server
+//! cannot hide behind the same bug in the program that checks it.
 
 mod cli;
 mod client;
+mod cluster;
 mod contender;
 mod flamegraph;
 mod floor;
@@ -55,6 +56,7 @@ fn main() -> ExitCode {
             compare(&options.experiments(), options.observer, options.common.json)
         }
         Command::Suite(options) => suite::run(&options),
+        Command::Cluster(options) => cluster::run(&options),
         Command::Draw(output) => suite::draw(&output),
         Command::Flamegraph(options) => flamegraph::draw(&options),
         Command::Floor(options) => floor::serve(&options),

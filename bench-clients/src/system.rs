@@ -20,12 +20,16 @@ pub struct Cpus {
 impl Cpus {
     /// Picks two of the CPUs that this process may use, or the only one twice.
     pub fn choose() -> Result<Self> {
-        let allowed = sched_getaffinity(None).context("cannot read the CPU affinity")?;
-        let mut cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
+        let mut cpus = allowed_cpus()?.into_iter();
         let client = cpus.next().context("no CPU is allowed")?;
         let server = cpus.next().unwrap_or(client);
         Ok(Self { server, client })
     }
+}
+
+pub fn allowed_cpus() -> Result<Vec<usize>> {
+    let allowed = sched_getaffinity(None).context("cannot read the CPU affinity")?;
+    Ok((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect())
 }
 
 /// Pins the calling thread, and so whatever it starts afterwards.
@@ -44,8 +48,15 @@ pub fn raise_descriptor_limit() -> Result<u64> {
 }
 
 pub fn own_cpu_time() -> Duration {
-    let time = clock_gettime(ClockId::ProcessCPUTime);
-    Duration::try_from(time).expect("CPU time is never negative")
+    cpu_time(ClockId::ProcessCPUTime)
+}
+
+pub fn thread_cpu_time() -> Duration {
+    cpu_time(ClockId::ThreadCPUTime)
+}
+
+fn cpu_time(clock: ClockId) -> Duration {
+    Duration::try_from(clock_gettime(clock)).expect("CPU time is never negative")
 }
 
 /// User and system time of a process's threads. `stat` counts in 10 ms ticks, which is too coarse;

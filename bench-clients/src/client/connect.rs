@@ -58,7 +58,7 @@ pub fn open_all(
     Ok(streams)
 }
 
-fn dial(address: SocketAddr) -> Result<TcpStream> {
+pub fn dial(address: SocketAddr) -> Result<TcpStream> {
     let socket = TcpStream::connect_timeout(&address, STEP_TIMEOUT)?;
     socket.set_nodelay(true)?;
     socket.set_read_timeout(Some(STEP_TIMEOUT))?;
@@ -67,7 +67,7 @@ fn dial(address: SocketAddr) -> Result<TcpStream> {
     Ok(socket)
 }
 
-fn read_answer(socket: &mut TcpStream, exchange: &Exchange) -> Result<()> {
+pub fn read_answer(socket: &mut TcpStream, exchange: &Exchange) -> Result<()> {
     let mut buffer = [0; MAX_ANSWER_BYTES];
     let mut end = 0;
     let refusal = |answer: &[u8]| format!("the handshake got only `{}`", answer.escape_ascii());
