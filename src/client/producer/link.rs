@@ -120,10 +120,10 @@ impl Link {
         )))
     }
 
-    pub fn greet(&mut self, missed: bool, common: &Common) {
+    pub fn greet(&mut self, worker: NodeId, missed: bool, common: &Common) {
         let features = Features { confirms: true, missed, ..Features::default() };
         let greeting = cluster::greeting(common.node, features);
-        let mut handshake = Handshake::new(Side::Dialer, greeting, None);
+        let mut handshake = Handshake::new(Side::Dialer, greeting, None).expecting(worker);
         let fed = handshake.feed(&mut &[][..], &common.config.cluster_key, &mut self.control);
         fed.expect("only input can be at fault");
         self.phase = Phase::Greeting(Box::new(handshake));
@@ -141,9 +141,6 @@ impl Link {
         if let Phase::Greeting(handshake) = &mut self.phase {
             let fed = handshake.feed(input, &common.config.cluster_key, &mut self.control)?;
             let Some(worker) = fed else { return Ok(()) };
-            if worker.node != peer.member.id {
-                return Err(Fault::new(format!("worker {} is there instead", worker.node)).into());
-            }
             self.max_message = worker.max_message.ok_or(Fault::new("it gave no max-message"))?;
             self.phase = Phase::Listing;
         }

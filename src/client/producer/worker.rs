@@ -108,7 +108,7 @@ impl Worker {
 
     pub fn connected(&mut self, common: &Common) {
         let Status::Linked { link, .. } = &mut self.status else { return };
-        link.greet(self.has_missed, common);
+        link.greet(self.member.id, self.has_missed, common);
         // The greeting says that nothing was missed, which has to stay true.
         if !self.has_missed {
             self.failure = None;

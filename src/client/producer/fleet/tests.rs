@@ -200,6 +200,19 @@ fn missed_is_set_exactly_when_something_may_be() {
 }
 
 #[test]
+fn another_node_at_the_address_gets_no_proof() {
+    let mut script = Script::new();
+    let mut confirm = script.publish("a");
+    assert!(script.fleet.connected(script.link()));
+    let (other, mut reply) = (greeting(NodeId(8), Features::default()), Vec::new());
+    let mut handshake = Handshake::new(Side::Listener, other, Some(100));
+    handshake.feed(&mut &script.hear_bytes()[..], &[], &mut reply).unwrap();
+    script.say(&reply);
+    assert_eq!(script.hear(), []);
+    assert_eq!(outcome(&mut confirm), failed("node 0000000000000008 now has its address"));
+}
+
+#[test]
 fn late_news_of_a_link_does_not_harm_its_replacement() {
     let mut script = Script::linked();
     let old = script.link();
