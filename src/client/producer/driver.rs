@@ -161,12 +161,13 @@ impl Driver {
         let mut plan = Plan { timeout, has_more: false, has_stopped: state.fleet.has_stopped() };
         state.attends_to = Urgency::None;
         for (_, socket) in &mut self.sockets {
-            let (has_messages, has_more) = match socket.output.is_empty() {
+            let (messages, has_more) = match socket.output.is_empty() {
                 true => state.fleet.fill(socket.link, &mut socket.output),
-                false => (false, true),
+                false => (0, true),
             };
             plan.has_more |= has_more;
-            if has_messages {
+            // A lone message is no sign that more are coming, and a short timeout is not free.
+            if messages > 1 {
                 plan.timeout = Some(timeout.map_or(NAP, |timeout| timeout.min(NAP)));
                 state.attends_to = Urgency::Soon;
             }

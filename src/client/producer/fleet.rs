@@ -119,7 +119,7 @@ impl Fleet {
     }
 
     /// See [`Worker::fill`].
-    pub fn fill(&mut self, link: LinkId, out: &mut Vec<u8>) -> (bool, bool) {
+    pub fn fill(&mut self, link: LinkId, out: &mut Vec<u8>) -> (usize, bool) {
         find(&mut self.workers, link).map(|worker| worker.fill(out)).unwrap_or_default()
     }
 

@@ -227,8 +227,8 @@ impl Link {
         Ok(next)
     }
 
-    /// Appends the next write, and returns whether that has messages.
-    pub fn fill(&mut self, queue: &mut Queue, out: &mut Vec<u8>) -> bool {
+    /// Appends the next write, and returns how many messages that has.
+    pub fn fill(&mut self, queue: &mut Queue, out: &mut Vec<u8>) -> usize {
         let start = out.len();
         out.append(&mut self.control);
         if matches!(self.phase, Phase::Listing | Phase::Open) {
@@ -239,13 +239,11 @@ impl Link {
                 Frame::new(Command::Heartbeat, &[]).write(out);
             }
         }
-        let control_end = out.len();
-        self.offset += (control_end - start) as u64;
-        if self.can_send(queue) {
-            queue.send((self.credit - self.offset).min(MOST_WRITE_BYTES as u64) as usize, out);
-        }
-        self.offset += (out.len() - control_end) as u64;
-        out.len() > control_end
+        let room_bytes = self.credit.saturating_sub(self.offset + (out.len() - start) as u64);
+        let room_bytes = room_bytes.min(MOST_WRITE_BYTES as u64) as usize;
+        let messages = if self.is_open() { queue.send(room_bytes, out) } else { 0 };
+        self.offset += (out.len() - start) as u64;
+        messages
     }
 
     pub fn can_send(&self, queue: &Queue) -> bool {

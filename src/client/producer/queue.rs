@@ -77,9 +77,9 @@ impl Queue {
         }
     }
 
-    /// Moves to `out` each frame that would begin within the next `room_bytes`.
-    pub fn send(&mut self, room_bytes: usize, out: &mut Vec<u8>) {
-        let mut len = 0;
+    /// Moves to `out` each frame that would begin within the next `room_bytes`, and counts them.
+    pub fn send(&mut self, room_bytes: usize, out: &mut Vec<u8>) -> usize {
+        let (before, mut len) = (self.in_flight, 0);
         while len < room_bytes
             && let Some(entry) = self.entries.get(self.in_flight)
         {
@@ -90,6 +90,7 @@ impl Queue {
         out.extend_from_slice(&front[..len.min(front.len())]);
         out.extend_from_slice(&back[..len.saturating_sub(front.len())]);
         self.unsent.drain(..len);
+        self.in_flight - before
     }
 
     /// Takes the count of a CONFIRM, and returns whether it covers anything new.

@@ -130,9 +130,9 @@ impl Worker {
         Ok(())
     }
 
-    /// Appends the link's next write. Returns whether that has messages, and whether more could go.
-    pub fn fill(&mut self, out: &mut Vec<u8>) -> (bool, bool) {
-        let Status::Linked { link, .. } = &mut self.status else { return (false, false) };
+    /// Appends the link's next write. Returns its number of messages, and whether more could go.
+    pub fn fill(&mut self, out: &mut Vec<u8>) -> (usize, bool) {
+        let Status::Linked { link, .. } = &mut self.status else { return (0, false) };
         (link.fill(&mut self.queue, out), link.can_send(&self.queue))
     }
 
