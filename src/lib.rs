@@ -72,6 +72,10 @@ pub mod internals {
         pub use crate::protocol::{Format, json, link, resp, websocket};
     }
 
+    pub mod record {
+        pub use crate::record::msgpack;
+    }
+
     pub mod topic {
         pub use crate::topic::{Namespace, Pattern, Syntax, TopicTree};
     }

@@ -22,8 +22,14 @@ pub(super) fn plain_prefix_len(text: &[u8]) -> usize {
 }
 
 /// Appends UTF-8 `text` as a literal, with its quotes.
-pub fn write_quoted(mut text: &[u8], out: &mut Vec<u8>) {
+pub fn write_quoted(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
+    write_escaped(text, out);
+    out.push(b'"');
+}
+
+#[inline(always)]
+pub(super) fn write_escaped(mut text: &[u8], out: &mut Vec<u8>) {
     loop {
         let (plain, rest) = text.split_at(plain_prefix_len(text));
         out.extend_from_slice(plain);
@@ -41,7 +47,6 @@ pub fn write_quoted(mut text: &[u8], out: &mut Vec<u8>) {
         }
         text = rest;
     }
-    out.push(b'"');
 }
 
 /// What a literal says.
@@ -72,7 +77,7 @@ pub fn content<'a>(literal: &'a [u8], scratch: &'a mut Vec<u8>) -> Content<'a> {
 }
 
 /// The character that `text` starts with an escape for, and the length of that escape.
-fn unescape(text: &[u8]) -> (Option<char>, usize) {
+pub(super) fn unescape(text: &[u8]) -> (Option<char>, usize) {
     let character = match text[1] {
         b'u' => {
             let units = text.chunks_exact(6).take(2).map_while(code_unit);

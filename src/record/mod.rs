@@ -4,3 +4,6 @@
 
 pub mod json;
 pub mod json_string;
+pub mod msgpack;
+#[expect(dead_code, reason = "filters will compare texts")]
+mod text;

@@ -1,0 +1,98 @@
+//! Reads one scalar, or the header of one container.
+
+use super::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Token<'a> {
+    Nil,
+    Bool(bool),
+    Int(i128),
+    /// Of either width.
+    Float(f64),
+    /// Not checked to be UTF-8.
+    Str(&'a [u8]),
+    Bin(&'a [u8]),
+    Ext(i8, &'a [u8]),
+    /// This many values follow.
+    Array(u32),
+    /// This many pairs of a key and a value follow.
+    Map(u32),
+}
+
+/// Takes the first token. After an error, `input` is as it was.
+#[inline(always)]
+pub fn next_token<'a>(input: &mut &'a [u8]) -> Result<Token<'a>, Error> {
+    let mut reader = Reader(input);
+    let token = reader.token()?;
+    *input = reader.0;
+    Ok(token)
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    #[inline(always)]
+    fn token(&mut self) -> Result<Token<'a>, Error> {
+        let [marker] = self.array()?;
+        Ok(match marker {
+            0x00..=0x7f | 0xe0..=0xff => Token::Int(marker.cast_signed().into()),
+            0x80..=0x8f => Token::Map(u32::from(marker & 0x0f)),
+            0x90..=0x9f => Token::Array(u32::from(marker & 0x0f)),
+            0xa0..=0xbf => Token::Str(self.bytes(u32::from(marker & 0x1f))?),
+            0xc0 => Token::Nil,
+            0xc1 => return Err(Error::ReservedByte),
+            0xc2 | 0xc3 => Token::Bool(marker == 0xc3),
+            0xc4..=0xc6 => Token::Bin(self.counted_bytes(marker - 0xc4)?),
+            0xc7..=0xc9 => {
+                let len = self.length(marker - 0xc7)?;
+                self.ext(len)?
+            }
+            0xca => Token::Float(f32::from_be_bytes(self.array()?).into()),
+            0xcb => Token::Float(f64::from_be_bytes(self.array()?)),
+            0xcc => Token::Int(u8::from_be_bytes(self.array()?).into()),
+            0xcd => Token::Int(u16::from_be_bytes(self.array()?).into()),
+            0xce => Token::Int(u32::from_be_bytes(self.array()?).into()),
+            0xcf => Token::Int(u64::from_be_bytes(self.array()?).into()),
+            0xd0 => Token::Int(i8::from_be_bytes(self.array()?).into()),
+            0xd1 => Token::Int(i16::from_be_bytes(self.array()?).into()),
+            0xd2 => Token::Int(i32::from_be_bytes(self.array()?).into()),
+            0xd3 => Token::Int(i64::from_be_bytes(self.array()?).into()),
+            0xd4..=0xd8 => self.ext(1 << (marker - 0xd4))?,
+            0xd9..=0xdb => Token::Str(self.counted_bytes(marker - 0xd9)?),
+            0xdc | 0xdd => Token::Array(self.length(marker - 0xdc + 1)?),
+            0xde | 0xdf => Token::Map(self.length(marker - 0xde + 1)?),
+        })
+    }
+
+    #[inline(always)]
+    fn ext(&mut self, len: u32) -> Result<Token<'a>, Error> {
+        Ok(Token::Ext(i8::from_be_bytes(self.array()?), self.bytes(len)?))
+    }
+
+    #[inline(always)]
+    fn counted_bytes(&mut self, width_log2: u8) -> Result<&'a [u8], Error> {
+        let len = self.length(width_log2)?;
+        self.bytes(len)
+    }
+
+    #[inline(always)]
+    fn length(&mut self, width_log2: u8) -> Result<u32, Error> {
+        Ok(match width_log2 {
+            0 => u8::from_be_bytes(self.array()?).into(),
+            1 => u16::from_be_bytes(self.array()?).into(),
+            _ => u32::from_be_bytes(self.array()?),
+        })
+    }
+
+    #[inline(always)]
+    fn bytes(&mut self, len: u32) -> Result<&'a [u8], Error> {
+        self.0.split_off(..len as usize).ok_or(Error::Truncated)
+    }
+
+    #[inline(always)]
+    fn array<const N: usize>(&mut self) -> Result<[u8; N], Error> {
+        let (array, rest) = self.0.split_first_chunk().ok_or(Error::Truncated)?;
+        self.0 = rest;
+        Ok(*array)
+    }
+}

@@ -1,0 +1,125 @@
+//! Strings as a reader of JSON would see them, compared and searched without being built.
+
+use std::cmp::Ordering;
+use std::ops::ControlFlow;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::json_string;
+use super::msgpack::json_form::{Form, next_form};
+
+const REPLACEMENT: &[u8] = "\u{fffd}".as_bytes();
+
+#[derive(Clone, Copy)]
+pub enum Text<'a> {
+    /// Bytes that should be UTF-8. What is not reads as U+FFFD.
+    Lossy(&'a [u8]),
+    /// What lies between the quotes of a valid JSON string.
+    Escaped(&'a [u8]),
+    /// Bytes that read as their base64.
+    Base64(&'a [u8]),
+    /// A MessagePack extension, which reads as `ext:TYPE:BASE64`.
+    Ext(i8, &'a [u8]),
+    /// An encoded MessagePack number, boolean, nil or time, which reads as its JSON text.
+    Bare(&'a [u8]),
+}
+
+impl<'a> Text<'a> {
+    /// The text, if it is in the document just as it reads.
+    #[inline]
+    pub fn plain(self) -> Option<&'a [u8]> {
+        match self {
+            Self::Lossy(bytes) if bytes.is_ascii() => Some(bytes),
+            Self::Lossy(bytes) => simdutf8::basic::from_utf8(bytes).is_ok().then_some(bytes),
+            Self::Escaped(bytes) if json_string::plain_prefix_len(bytes) == bytes.len() => {
+                Some(bytes)
+            }
+            _ => None,
+        }
+    }
+
+    /// Shows `visit` the text in order, in pieces of whole characters.
+    pub fn pieces<B>(self, mut visit: impl FnMut(&[u8]) -> ControlFlow<B>) -> ControlFlow<B> {
+        match self {
+            Self::Lossy(bytes) => bytes.utf8_chunks().try_for_each(|chunk| {
+                visit(chunk.valid().as_bytes())?;
+                visit(if chunk.invalid().is_empty() { b"" } else { REPLACEMENT })
+            }),
+            Self::Escaped(mut rest) => loop {
+                let (plain, escape) = rest.split_at(json_string::plain_prefix_len(rest));
+                if escape.is_empty() {
+                    return visit(plain);
+                }
+                visit(plain)?;
+                let (character, len) = json_string::unescape(escape);
+                let character = character.unwrap_or(char::REPLACEMENT_CHARACTER);
+                visit(character.encode_utf8(&mut [0; 4]).as_bytes())?;
+                rest = &escape[len..];
+            },
+            Self::Base64(bytes) => base64_pieces(bytes, visit),
+            Self::Ext(kind, data) => {
+                for piece in ["ext:", itoa::Buffer::new().format(kind), ":"] {
+                    visit(piece.as_bytes())?;
+                }
+                base64_pieces(data, visit)
+            }
+            Self::Bare(mut encoded) => match next_form(&mut encoded) {
+                Ok(Form::Bare(bare)) => bare.spell(visit),
+                _ => unreachable!("it was read as a bare scalar before"),
+            },
+        }
+    }
+
+    /// By code point.
+    #[inline(always)]
+    pub fn compare(self, other: &str) -> Ordering {
+        // Most keys that a lookup passes differ from the one it wants in their first letter.
+        if let Self::Lossy([first, ..]) | Self::Escaped([first, ..]) = self
+            && let Some(wanted) = other.as_bytes().first()
+            && first != wanted
+            && first.is_ascii()
+            && *first != b'\\'
+        {
+            return first.cmp(wanted);
+        }
+        self.compare_fully(other.as_bytes())
+    }
+
+    fn compare_fully(self, mut other: &[u8]) -> Ordering {
+        if let Some(plain) = self.plain() {
+            return plain.cmp(other);
+        }
+        let difference = self.pieces(|piece| {
+            let (head, rest) = other.split_at(piece.len().min(other.len()));
+            other = rest;
+            match piece.cmp(head) {
+                Ordering::Equal => ControlFlow::Continue(()),
+                unequal => ControlFlow::Break(unequal),
+            }
+        });
+        difference.break_value().unwrap_or_else(|| 0.cmp(&other.len()))
+    }
+
+    pub fn write_quoted(self, out: &mut Vec<u8>) {
+        if let Some(plain) = self.plain() {
+            return json_string::write_quoted(plain, out);
+        }
+        out.push(b'"');
+        _ = self.pieces(|piece| {
+            json_string::write_escaped(piece, out);
+            ControlFlow::<()>::Continue(())
+        });
+        out.push(b'"');
+    }
+}
+
+fn base64_pieces<B>(
+    bytes: &[u8],
+    mut visit: impl FnMut(&[u8]) -> ControlFlow<B>,
+) -> ControlFlow<B> {
+    let mut piece = [0; 256];
+    bytes.chunks(piece.len() / 4 * 3).try_for_each(|chunk| {
+        let len = BASE64_STANDARD.encode_slice(chunk, &mut piece).expect("a chunk fits");
+        visit(&piece[..len])
+    })
+}
