@@ -14,14 +14,15 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! To publish to a cluster of servers, use a [`Producer`].
+//! To publish to a cluster of servers, use a [`Producer`]. To read MessagePack or JSON without
+//! decoding all of it, see [`record`].
 
 // Each module depends only on those that are listed before it.
 mod buffer;
 
 mod reactor;
 
-mod record;
+pub mod record;
 
 mod topic;
 
@@ -73,7 +74,7 @@ pub mod internals {
     }
 
     pub mod record {
-        pub use crate::record::msgpack;
+        pub use crate::record::{Document, Path, View, msgpack, redact};
     }
 
     pub mod topic {

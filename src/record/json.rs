@@ -60,6 +60,7 @@ pub fn for_each_member<'a>(
 }
 
 /// A position in a text. White space before a token is always passed over.
+#[derive(Clone, Copy)]
 pub struct Scanner<'a> {
     text: &'a [u8],
     at: usize,
@@ -93,7 +94,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Passes over one value. It does not recurse, so no input can exhaust the stack.
-    fn value(&mut self) -> Result<&'a [u8], SyntaxError> {
+    pub(super) fn value(&mut self) -> Result<&'a [u8], SyntaxError> {
         self.skip_space();
         let start = self.at;
         // One bit for each open container, the innermost lowest, set if it is an object.
@@ -150,7 +151,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Passes over a key and its colon.
-    fn key(&mut self) -> Result<&'a [u8], SyntaxError> {
+    pub(super) fn key(&mut self) -> Result<&'a [u8], SyntaxError> {
         self.skip_space();
         let start = self.at;
         if self.peek() != Some(b'"') {

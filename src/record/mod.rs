@@ -1,9 +1,63 @@
-//! Reads structured payloads where they lie, without building values from them.
+//! Reads and edits MessagePack and JSON records where they lie, decoding only what is asked for.
 //!
-//! Nothing here knows about topics, messages or any door.
+//! A [`Record`] is one encoded value, and a [`Page`] is many in one buffer. The bytes need not be
+//! trusted: bad ones give an [`Error`], and nothing is allocated by a length that they claim.
+//!
+//! ```
+//! use fanfare::record::{Page, Value};
+//!
+//! let line = |level, status: u16| {
+//!     let http = Value::from_iter([("status", status)]);
+//!     Value::from_iter([("level", Value::from(level)), ("http", http)])
+//! };
+//! let bytes = Page::build([line("info", 200), line("error", 502)])?.to_bytes()?.into_owned();
+//!
+//! let mut statuses = Vec::new();
+//! for record in Page::from_bytes(&bytes).iter() {
+//!     let record = record?;
+//!     if record.get("level")? == Some("error".into()) {
+//!         statuses.extend(record.dig(&["http", "status"])?.map(Value::into_owned));
+//!     }
+//! }
+//! assert_eq!(statuses, [Value::Int(502)]);
+//! # Ok::<(), fanfare::record::Error>(())
+//! ```
 
-pub mod json;
-pub mod json_string;
-pub mod msgpack;
-#[expect(dead_code, reason = "filters will compare texts")]
+// Nothing here knows about topics, messages or any door.
+
+mod cursor;
+mod error;
+pub(crate) mod json;
+pub(crate) mod json_string;
+mod lazy;
+mod number;
+mod page;
+mod path;
+mod redact;
+mod splice;
 mod text;
+mod value;
+mod view;
+
+pub use error::Error;
+pub use lazy::Record;
+pub use page::Page;
+pub use value::Value;
+
+// What is hidden is for the server and its tests, and may change in any release.
+#[doc(hidden)]
+pub mod msgpack;
+#[doc(hidden)]
+pub use {path::Path, redact::redact, view::View};
+
+/// A payload, as views and redaction see it.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub enum Document<'a> {
+    /// Validated, and UTF-8.
+    Json(&'a [u8]),
+    /// Validated.
+    MessagePack(&'a [u8]),
+    /// Neither, which counts as not being an object.
+    Opaque,
+}

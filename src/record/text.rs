@@ -1,5 +1,6 @@
 //! Strings as a reader of JSON would see them, compared and searched without being built.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::ops::ControlFlow;
 
@@ -100,6 +101,34 @@ impl<'a> Text<'a> {
         difference.break_value().unwrap_or_else(|| 0.cmp(&other.len()))
     }
 
+    pub fn starts_with(self, prefix: &str) -> bool {
+        let mut rest = prefix.as_bytes();
+        if let Some(plain) = self.plain() {
+            return plain.starts_with(rest);
+        }
+        let verdict = self.pieces(|piece| match rest.strip_prefix(piece) {
+            Some(unmatched) => {
+                rest = unmatched;
+                ControlFlow::Continue(())
+            }
+            None => ControlFlow::Break(piece.starts_with(rest)),
+        });
+        verdict.break_value().unwrap_or(rest.is_empty())
+    }
+
+    /// Builds the text, unless it can be borrowed.
+    pub fn decode(self) -> Cow<'a, str> {
+        if let Some(plain) = self.plain() {
+            return lossy(plain);
+        }
+        let mut text = String::new();
+        _ = self.pieces(|piece| {
+            text.push_str(&lossy(piece));
+            ControlFlow::<()>::Continue(())
+        });
+        text.into()
+    }
+
     pub fn write_quoted(self, out: &mut Vec<u8>) {
         if let Some(plain) = self.plain() {
             return json_string::write_quoted(plain, out);
@@ -111,6 +140,12 @@ impl<'a> Text<'a> {
         });
         out.push(b'"');
     }
+}
+
+/// `String::from_utf8_lossy`, by way of the faster check.
+#[inline]
+pub fn lossy(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }
 
 fn base64_pieces<B>(

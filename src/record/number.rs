@@ -1,0 +1,72 @@
+//! Numbers that compare by value, however they were written.
+
+use std::cmp::Ordering;
+use std::hash::{Hash, Hasher};
+
+/// Every 64-bit integer, signed or not, is within this of zero.
+const MOST_EXACT: u128 = 1 << 64;
+
+/// Each value has one representation: a whole number within `MOST_EXACT` is always an `Int`.
+#[derive(Clone, Copy, Debug)]
+pub enum Number {
+    Int(i128),
+    /// Never NaN.
+    Float(f64),
+}
+
+impl Number {
+    /// Reads a valid JSON number. One with a fraction or an exponent is the nearest double.
+    pub fn parse(spelling: &[u8]) -> Self {
+        let spelling = str::from_utf8(spelling).expect("a number is ASCII");
+        match spelling.parse::<i128>() {
+            Ok(int) if int.unsigned_abs() <= MOST_EXACT => Self::Int(int),
+            _ => Self::from_float(spelling.parse().expect("a JSON number is a Rust float")),
+        }
+    }
+
+    pub fn from_float(float: f64) -> Self {
+        let is_whole = float.abs() <= MOST_EXACT as f64 && float.fract() == 0.0;
+        if is_whole { Self::Int(float as i128) } else { Self::Float(float) }
+    }
+
+    fn nearest_float(self) -> f64 {
+        match self {
+            Self::Int(int) => int as f64,
+            Self::Float(float) => float,
+        }
+    }
+}
+
+impl Ord for Number {
+    fn cmp(&self, other: &Self) -> Ordering {
+        match (self, other) {
+            (Self::Int(this), Self::Int(other)) => this.cmp(other),
+            // A `Float` is beyond every `Int`, or else has a fraction and so is below 2^52. Either
+            // way, rounding an `Int` cannot carry it across.
+            _ => self.nearest_float().total_cmp(&other.nearest_float()),
+        }
+    }
+}
+
+impl PartialOrd for Number {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Number {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Number {}
+
+impl Hash for Number {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Self::Int(int) => int.hash(state),
+            Self::Float(float) => float.to_bits().hash(state),
+        }
+    }
+}

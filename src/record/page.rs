@@ -1,0 +1,163 @@
+//! Many records in one buffer, with edits that wait until a record is read.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::{fmt, iter};
+
+use super::cursor::{Cursor, MsgpackCursor};
+use super::splice::Splicer;
+use super::{Error, Record, Value, msgpack};
+
+/// MessagePack records, one after another in a buffer.
+///
+/// [`map`](Self::map) and [`dig_mut`](Self::dig_mut) only queue their closures. Each time a record
+/// is read they run on that record, in the order queued. The buffer itself never changes.
+///
+/// ```
+/// use fanfare::record::{Page, Value};
+///
+/// let records = ["ann", "bob"].map(|name| Value::from_iter([("user", name), ("card", "4111")]));
+/// let page = Page::build(records)?.dig_mut(&["card"], |card| *card = Value::Nil);
+///
+/// // Ann's record is passed over: it is neither decoded nor edited.
+/// let bob = page.get(1)?.expect("there are two records");
+/// assert_eq!(bob.to_json()?, r#"{"user":"bob","card":null}"#);
+/// # Ok::<(), fanfare::record::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Page<'a> {
+    bytes: Cow<'a, [u8]>,
+    edits: Vec<Edit<'a>>,
+}
+
+#[derive(Clone)]
+struct Edit<'a> {
+    /// Empty for the whole record.
+    path: Box<[Box<str>]>,
+    change: Arc<dyn Fn(&mut Value<'_>) + Send + Sync + 'a>,
+}
+
+impl<'a> Page<'a> {
+    /// Borrows or takes the bytes of any number of records, and reads none of them.
+    pub fn from_bytes(bytes: impl Into<Cow<'a, [u8]>>) -> Self {
+        Self { bytes: bytes.into(), edits: Vec::new() }
+    }
+
+    /// Encodes each value as a record.
+    pub fn build<'v>(records: impl IntoIterator<Item = Value<'v>>) -> Result<Self, Error> {
+        let mut bytes = Vec::new();
+        records.into_iter().try_for_each(|record| record.write(0, &mut bytes))?;
+        Ok(Self::from_bytes(bytes))
+    }
+
+    /// Queues a change to each whole record, which is decoded for it and encoded afresh.
+    #[must_use = "the page with the edit is returned"]
+    pub fn map(self, change: impl Fn(&mut Value<'_>) + Send + Sync + 'a) -> Self {
+        self.dig_mut(&[], change)
+    }
+
+    /// Queues a change to the value that [`Record::dig`] finds at `path`, in each record that has
+    /// one. Only that value is decoded and encoded; the bytes around it are copied.
+    #[must_use = "the page with the edit is returned"]
+    pub fn dig_mut(
+        mut self,
+        path: &[&str],
+        change: impl Fn(&mut Value<'_>) + Send + Sync + 'a,
+    ) -> Self {
+        let path = path.iter().map(|&step| step.into()).collect();
+        self.edits.push(Edit { path, change: Arc::new(change) });
+        self
+    }
+
+    /// Reads one record. It finds where the earlier ones end by their markers and lengths, so to
+    /// read them all, use [`iter`](Self::iter).
+    pub fn get(&self, index: usize) -> Result<Option<Record<'_>>, Error> {
+        let mut records = self.unedited();
+        records.by_ref().take(index).try_for_each(|earlier| earlier.map(drop))?;
+        records.next().map(|record| self.read(record?)).transpose()
+    }
+
+    /// Reads the records in order. A malformed record is the last, since nothing says where the
+    /// next would start. `nth`, `skip`, `count` and `last` run no closure on what they pass over.
+    pub fn iter(&self) -> impl Iterator<Item = Result<Record<'_>, Error>> {
+        Records { unedited: self.unedited(), page: self }
+    }
+
+    /// The bytes of all records, with the edits made. With none queued, they are the bytes that
+    /// came in, neither copied nor checked.
+    pub fn to_bytes(&self) -> Result<Cow<'_, [u8]>, Error> {
+        if self.edits.is_empty() {
+            return Ok(Cow::Borrowed(&self.bytes));
+        }
+        let mut bytes = Vec::with_capacity(self.bytes.len());
+        for record in self.iter() {
+            bytes.extend_from_slice(record?.as_bytes());
+        }
+        Ok(bytes.into())
+    }
+
+    fn unedited(&self) -> impl Iterator<Item = Result<&[u8], Error>> {
+        let mut rest = &*self.bytes;
+        iter::from_fn(move || {
+            let record = (!rest.is_empty()).then(|| msgpack::split_value(&mut rest))?;
+            Some(record.map_err(Error::of_msgpack).inspect_err(|_| rest = &[]))
+        })
+    }
+
+    fn read<'r>(&self, unedited: &'r [u8]) -> Result<Record<'r>, Error> {
+        let mut bytes = Cow::Borrowed(unedited);
+        for edit in &self.edits {
+            if let Some(edited) = edit.apply(&bytes)? {
+                bytes = edited.into();
+            }
+        }
+        Ok(Record::from_msgpack(bytes))
+    }
+}
+
+impl fmt::Debug for Page<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (bytes, edits) = (self.bytes.len(), self.edits.len());
+        f.debug_struct("Page").field("bytes", &bytes).field("edits", &edits).finish()
+    }
+}
+
+impl Edit<'_> {
+    fn apply(&self, record: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        let Some(mut cursor) = MsgpackCursor::new(record).dig(&self.path)? else { return Ok(None) };
+        let start = cursor.offset();
+        let mut value = Value::read_msgpack(&mut cursor.rest, self.path.len())?;
+        (self.change)(&mut value);
+        let mut edited = Vec::with_capacity(record.len());
+        let mut splicer = Splicer::new(record, &mut edited);
+        value.write(self.path.len(), splicer.cut(start..cursor.offset()))?;
+        splicer.finish();
+        Ok(Some(edited))
+    }
+}
+
+/// Unlike `Iterator::map`, it does not edit the records that are passed over.
+struct Records<'p, I> {
+    unedited: I,
+    page: &'p Page<'p>,
+}
+
+impl<'p, I: Iterator<Item = Result<&'p [u8], Error>>> Iterator for Records<'p, I> {
+    type Item = Result<Record<'p>, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.unedited.next().map(|record| self.page.read(record?))
+    }
+
+    fn nth(&mut self, index: usize) -> Option<Self::Item> {
+        self.unedited.nth(index).map(|record| self.page.read(record?))
+    }
+
+    fn count(self) -> usize {
+        self.unedited.count()
+    }
+
+    fn last(self) -> Option<Self::Item> {
+        self.unedited.last().map(|record| self.page.read(record?))
+    }
+}

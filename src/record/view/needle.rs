@@ -1,0 +1,54 @@
+//! Finds a substring in linear time, even in a text that can only be read in pieces.
+
+use std::ops::ControlFlow;
+
+use crate::record::text::Text;
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Needle {
+    bytes: Box<[u8]>,
+    /// Knuth, Morris and Pratt's table: how much is still matched after `index + 1` bytes matched
+    /// and the next did not.
+    fallbacks: Box<[u16]>,
+}
+
+impl Needle {
+    pub fn new(text: &str) -> Self {
+        let mut needle =
+            Self { bytes: text.as_bytes().into(), fallbacks: vec![0; text.len()].into() };
+        let mut matched = 0;
+        for (index, byte) in text.bytes().enumerate().skip(1) {
+            matched = needle.extend(matched, byte);
+            needle.fallbacks[index] = matched.try_into().expect("a filter is shorter than 64 KiB");
+        }
+        needle
+    }
+
+    pub fn is_in(&self, text: Text<'_>) -> bool {
+        if let Some(plain) = text.plain() {
+            return memchr::memmem::find(plain, &self.bytes).is_some();
+        }
+        let mut matched = 0;
+        let mut search = |&byte: &u8| {
+            matched = self.extend(matched, byte);
+            if matched < self.bytes.len() {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
+        };
+        self.bytes.is_empty()
+            || text.pieces(|piece| piece.iter().try_for_each(&mut search)).is_break()
+    }
+
+    fn extend(&self, mut matched: usize, byte: u8) -> usize {
+        while matched > 0 && self.bytes[matched] != byte {
+            matched = self.fallbacks[matched - 1].into();
+        }
+        matched + usize::from(self.bytes[matched] == byte)
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.bytes.len() + size_of_val(&*self.fallbacks)
+    }
+}
