@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use fanfare::internals::fanout::{Fanout, Limits, Window};
+use fanfare::internals::fanout::{Fanout, Limits, Views, Window};
 use fanfare::internals::message::{Bundle, Kind, Message, Origin, Sealer};
 use fanfare::internals::protocol::Format;
+use fanfare::internals::record::View;
 use fanfare::internals::topic::Pattern;
 use fanfare::internals::{Pool, Write, Written};
 
@@ -56,18 +57,24 @@ fn deliver(fanout: &mut Fanout, bundle: &Bundle, now: Instant) -> usize {
     bytes
 }
 
-/// Subscribes the sockets, and makes a bundle of messages from random ones of them.
-fn prepare(shape: &Shape, now: Instant) -> (Fanout, Arc<Bundle>) {
+fn empty() -> (Fanout, Sealer) {
     let pool = Pool::new(usize::MAX);
     let limits = Limits { batch_bytes: 8 << 20, backlog_bytes: usize::MAX };
-    let mut fanout = Fanout::new(limits, Window::new(Duration::ZERO), &pool);
-    let (mut sealer, mut random) = (Sealer::new(0, &pool, 0), fastrand::Rng::with_seed(1));
+    (Fanout::new(limits, Window::new(Duration::ZERO), &pool), Sealer::new(0, &pool, 0))
+}
+
+/// Subscribes the sockets, and makes a bundle of messages from random ones of them.
+fn prepare(shape: &Shape, now: Instant) -> (Fanout, Arc<Bundle>) {
+    let ((mut fanout, mut sealer), mut random) = (empty(), fastrand::Rng::with_seed(1));
     for socket in 0..shape.sockets {
         fanout.add_socket(socket);
         fanout.set_delivery(socket, Format::Room, false, &mut sealer.open);
         for topic in random.choose_multiple(0..shape.topics, shape.topics_each) {
             let pattern = Pattern::parse(format!("topic.{topic}").as_bytes()).unwrap();
-            fanout.subscriptions.subscribe(socket, pattern, usize::MAX, &mut sealer.open).unwrap();
+            fanout
+                .subscriptions
+                .subscribe(socket, pattern, None, usize::MAX, &mut sealer.open)
+                .unwrap();
         }
     }
     deliver(&mut fanout, &sealer.seal().unwrap(), now);
@@ -92,5 +99,29 @@ fn planning(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, planning);
+/// Records of 20 fields through one view, which passes none, so that only filtering is measured.
+fn views(criterion: &mut Criterion) {
+    const RECORDS: u64 = 1_000;
+    let (mut group, now) = (criterion.benchmark_group("subscribers of one view"), Instant::now());
+    let fields: Vec<_> = (0..20).map(|field| format!(r#""field{field}":"some value""#)).collect();
+    let record = format!("{{{}}}", fields.join(","));
+    for subscribers in [1, 1_000] {
+        let ((mut fanout, mut sealer), views) = (empty(), Views::default());
+        for socket in 0..subscribers {
+            let view = views.share(View::parse(Some(br#"{"field10":"rare"}"#), None).unwrap());
+            let pattern = Pattern::parse(b"logs.>").unwrap();
+            fanout.add_socket(socket);
+            fanout.subscriptions.subscribe(socket, pattern, Some(&view), 1, &mut sealer.open).unwrap();
+        }
+        deliver(&mut fanout, &sealer.seal().unwrap(), now);
+        fanout.add_socket(subscribers);
+        let message = Message::new(b"logs.app", Kind::Json, record.as_bytes());
+        (0..RECORDS).for_each(|_| sealer.open.publish(subscribers, message, Origin::Local));
+        let bundle = sealer.seal().unwrap();
+        group.throughput(Throughput::Elements(RECORDS));
+        group.bench_function(subscribers.to_string(), |bencher| bencher.iter(|| deliver(&mut fanout, &bundle, now)));
+    }
+}
+
+criterion_group!(benches, planning, views);
 criterion_main!(benches);

@@ -57,7 +57,7 @@ pub mod internals {
     pub use crate::server::{Core, Node, Stats};
 
     pub mod fanout {
-        pub use crate::fanout::{Fanout, Limits, Window};
+        pub use crate::fanout::{Fanout, Limits, Views, Window};
     }
 
     pub mod membership {

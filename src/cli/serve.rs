@@ -44,6 +44,9 @@ pub struct Serve {
     /// Send this to each room member on joining
     #[arg(long, env = "FANFARE_GREETING", value_name = "TEXT")]
     greeting: Option<String>,
+    /// Remove a path from every JSON or MessagePack message on these topics; may repeat
+    #[arg(long, env = "FANFARE_REDACT", value_name = "PATTERN=PATH", value_delimiter = ',')]
+    redact: Vec<String>,
     /// Listen on an address other than loopback, though anyone who reaches it may do anything
     #[arg(long, env = "FANFARE_ALLOW_ANONYMOUS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -165,6 +168,7 @@ impl Serve {
             },
             default_room: self.default_room,
             greeting: self.greeting,
+            redact: self.redact,
             allow_anonymous: self.allow_anonymous.unwrap_or(default.allow_anonymous),
             allow_origin: self.allow_origin.iter().map(|origin| origin.trim().into()).collect(),
             cluster: cluster.cluster,

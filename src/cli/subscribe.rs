@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::{ClientOptions, Failure, is_still_read, text};
 use crate::client::{Connection, Incoming};
+use crate::protocol::json::view_of_options;
 use crate::topic::{Pattern, TopicError};
 
 /// Subscribe, and print each message as a line of JSON
@@ -18,6 +19,12 @@ pub struct Subscribe {
     /// Stop after this many messages
     #[arg(long, value_name = "N")]
     count: Option<u64>,
+    /// Only messages that pass this filter, such as '{"level":"error","http.status":{"$gte":500}}'
+    #[arg(long = "where", value_name = "JSON")]
+    filter: Option<String>,
+    /// Only these paths of each message, such as level,http.status
+    #[arg(long, value_name = "PATHS", value_delimiter = ',')]
+    select: Vec<String>,
     #[command(flatten)]
     client: ClientOptions,
 }
@@ -27,10 +34,23 @@ fn pattern(text: &str) -> Result<String, TopicError> {
 }
 
 impl Subscribe {
+    /// The members that make each subscription a view, if it is to be one.
+    fn view(&self) -> Result<String, Failure> {
+        let paths: Vec<_> = self.select.iter().map(|path| path.trim()).collect();
+        let select = (!paths.is_empty()).then(|| json!(paths).to_string());
+        view_of_options(self.filter.as_deref(), select.as_deref())
+            .map_err(|why| Failure::Usage(why.message))?;
+        let member = |key, value: &Option<String>| {
+            value.as_ref().map(|value| format!(r#","{key}":{value}"#)).unwrap_or_default()
+        };
+        Ok(member("where", &self.filter) + &member("select", &select))
+    }
+
     pub fn run(self) -> Result<(), Failure> {
+        let view = self.view()?;
         let mut connection = Connection::open(&self.client.url)?;
         for (id, pattern) in self.patterns.iter().enumerate() {
-            connection.send(json!({ "id": id, "sub": pattern }).to_string())?;
+            connection.send(format!(r#"{{"id":{id},"sub":{}{view}}}"#, json!(pattern)))?;
         }
         let mut out = BufWriter::new(io::stdout().lock());
         let mut unacknowledged = self.patterns.len();

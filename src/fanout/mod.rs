@@ -15,11 +15,14 @@ mod route;
 mod runs;
 mod staging;
 mod subscriptions;
+mod viewing;
+mod views;
 mod window;
 
 pub use flush::Effort;
 pub use outbox::{Notice, Outboxes};
 pub use subscriptions::{Denial, Subscriptions};
+pub use views::{SharedView, Views};
 pub use window::Window;
 
 use std::collections::VecDeque;
@@ -30,6 +33,7 @@ use crate::message::Bundle;
 use crate::protocol::{Encoder, Format};
 use batch::Batch;
 use staging::Staging;
+use viewing::Viewing;
 
 /// Stands for "none" in the tables here, which link to each other by 32-bit index.
 const NONE: u32 = u32::MAX;
@@ -66,8 +70,9 @@ pub struct Fanout {
     staging: Staging,
     encoder: Encoder,
     batch_bytes: usize,
-    /// The groups of the message that is being routed.
+    /// The groups of the message that is being routed, but for those that have a view.
     matched: Vec<u32>,
+    viewing: Viewing,
     /// The patterns that routing has tried since the last flush.
     match_steps: usize,
 }
@@ -86,6 +91,7 @@ impl Fanout {
             encoder: Encoder::default(),
             batch_bytes: limits.batch_bytes,
             matched: Vec::new(),
+            viewing: Viewing::default(),
             match_steps: 0,
         }
     }

@@ -20,6 +20,10 @@ impl Fanout {
         self.open.size_bytes() >= self.batch_bytes
     }
 
+    pub(super) fn may_route(&self) -> bool {
+        !self.is_full() && self.match_steps < MOST_MATCH_STEPS
+    }
+
     /// Routes the ops of a range, until the batch or the turn is full, and returns the index
     /// of the first that is left. `answers` comes with this core's own bundles, and with no others.
     pub fn route(
@@ -32,17 +36,24 @@ impl Fanout {
         // The topic whose groups are in `self.matched`, which holds until one of them is removed.
         let (mut has_added, mut matched_topic) = (false, None);
         while let Some(op) = bundle.ops()[..end].get(next)
-            && !self.is_full()
-            && self.match_steps < MOST_MATCH_STEPS
+            && self.may_route()
         {
             match (op, &mut answers) {
                 (Op::Publish(publish), answers) => {
                     let sender = answers.is_some().then_some(publish.sender);
                     let message = bundle.message(publish);
-                    if matched_topic.replace(publish.topic_key()) != Some(publish.topic_key()) {
-                        self.find_groups(message);
+                    if self.viewing.next == 0 {
+                        if matched_topic.replace(publish.topic_key()) != Some(publish.topic_key()) {
+                            self.find_groups(message);
+                        }
+                        has_added |= self.publish(message, sender, publish.origin == Origin::Link);
                     }
-                    has_added |= self.publish(message, sender, publish.origin == Origin::Link);
+                    if self.viewing.is_needed() {
+                        has_added |= self.publish_views(message, sender);
+                        if self.viewing.next > 0 {
+                            break;
+                        }
+                    }
                 }
                 (_, Some(answers)) => {
                     matched_topic.take_if(|_| matches!(op, Op::Unsubscribe(_)));
@@ -152,6 +163,7 @@ impl Fanout {
         let note = |groups: &SmallVec<_>| self.matched.extend_from_slice(groups);
         self.match_steps +=
             self.subscriptions.tree.for_each_match(message.namespace, message.topic, note);
+        self.set_views_apart();
     }
 
     /// Adds a message to the lane of each group that it was found to match, encoding it once for each format.
@@ -163,12 +175,10 @@ impl Fanout {
         let mut is_due = false;
         for &id in &self.matched {
             let group = &mut self.subscriptions.groups[id as usize];
-            match group.members[..] {
-                [] => continue,
-                _ if skips_links && group.format == Format::Link => continue,
-                [only] if Some(only.socket) == skipped => continue,
-                _ => is_due = true,
+            if !group.has_member_but(skipped) || (skips_links && group.format == Format::Link) {
+                continue;
             }
+            is_due = true;
             let mut item = items[group.format as usize];
             if item == NONE {
                 item = batch.add_message(group.format, self.encoder.message(group.format, message));
@@ -184,13 +194,18 @@ impl Fanout {
             }
             batch.add_to_lane(group.lane, item);
         }
-        if let Some(socket) = skipped {
-            match items[self.subscriptions.format(socket) as usize] {
-                NONE => {}
-                item => self.open.mark_own(socket, item),
-            }
-        }
+        self.mark_own(skipped, &items);
         is_due
+    }
+
+    /// Makes a gap of the sender's own message. `items` has that for each format.
+    #[inline]
+    pub(super) fn mark_own(&mut self, sender: Option<u32>, items: &[u32; Format::COUNT]) {
+        let Some(socket) = sender else { return };
+        match items[self.subscriptions.format(socket) as usize] {
+            NONE => {}
+            item => self.open.mark_own(socket, item),
+        }
     }
 
     fn make_urgent(&mut self, socket: u32) {

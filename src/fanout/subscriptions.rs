@@ -4,29 +4,50 @@
 //! settles repeats and limits at once. When the resulting op is routed it joins or leaves its
 //! group, which fixes its exact place in the stream of messages.
 
+use std::sync::Arc;
+
 use hashbrown::HashMap;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::NONE;
 use super::batch::Batch;
+use super::{NONE, SharedView};
 use crate::buffer::{Account, Charge, Pool};
 use crate::message::{Bundle, Op, Subscription};
 use crate::protocol::Format;
 use crate::topic::{Pattern, Syntax, TopicTree};
 
-/// The sockets that share a pattern and a format, and so receive the same bytes.
+/// The sockets that share a pattern, a format and any view, and so receive the same bytes.
 pub(super) struct Group {
     pub format: Format,
     pub members: SmallVec<[Member; 1]>,
     /// Its lane in the open batch, if it has had a message since the last flush.
     pub lane: u32,
     pub pattern: Pattern,
+    pub view: Option<Arc<SharedView>>,
     /// Its records, whether they are members yet or not.
     records: u32,
 }
 
 impl Group {
+    #[inline]
+    pub fn has_member_but(&self, socket: Option<u32>) -> bool {
+        match self.members[..] {
+            [only] => Some(only.socket) != socket,
+            _ => !self.members.is_empty(),
+        }
+    }
+
+    fn view_number(&self) -> Option<u64> {
+        self.view.as_ref().map(|view| view.number)
+    }
+
+    /// Its pattern is in this core's tree, and in the node's.
+    fn footprint_bytes(&self) -> usize {
+        let view_bytes = self.view.as_ref().map_or(0, |shared| shared.view.footprint_bytes());
+        size_of::<Group>() + 2 * self.pattern.footprint_bytes() + view_bytes
+    }
+
     /// Gives it a lane in the open batch, unless it has one. `id` is its own.
     #[inline]
     pub fn open_lane(&mut self, id: u32, batch: &mut Batch) {
@@ -85,6 +106,7 @@ pub struct Subscriptions {
     /// Finds a record by its socket and group.
     index: HashMap<(u32, u32), u32>,
     subscribers: Vec<Subscriber>,
+    groups_with_views: usize,
     charge: Charge,
 }
 
@@ -97,6 +119,7 @@ impl Subscriptions {
             records,
             index,
             subscribers,
+            groups_with_views: 0,
             charge: pool.charge(Account::Subscriptions),
         }
     }
@@ -107,10 +130,11 @@ impl Subscriptions {
         &mut self,
         socket: u32,
         pattern: Pattern,
+        view: Option<&Arc<SharedView>>,
         most: usize,
         bundle: &mut Bundle,
     ) -> Result<&Pattern, Denial> {
-        let found = self.find(socket, &pattern);
+        let found = self.find(socket, &pattern, view.map(|view| view.number));
         let record = match found {
             Some(record) if self.records[record as usize].is_wanted => record,
             _ if self.count(socket) >= most => {
@@ -122,7 +146,7 @@ impl Subscriptions {
                 return Err(Denial::NoMemory);
             }
             _ => {
-                let record = found.unwrap_or_else(|| self.add_record(socket, pattern));
+                let record = found.unwrap_or_else(|| self.add_record(socket, pattern, view));
                 self.set_wanted(record, true, bundle);
                 record
             }
@@ -131,8 +155,14 @@ impl Subscriptions {
     }
 
     /// Adds the op that unsubscribes a socket, if it is subscribed.
-    pub fn unsubscribe(&mut self, socket: u32, pattern: &Pattern, bundle: &mut Bundle) {
-        if let Some(record) = self.find(socket, pattern) {
+    pub fn unsubscribe(
+        &mut self,
+        socket: u32,
+        pattern: &Pattern,
+        view: Option<u64>,
+        bundle: &mut Bundle,
+    ) {
+        if let Some(record) = self.find(socket, pattern, view) {
             self.set_wanted(record, false, bundle);
         }
     }
@@ -149,7 +179,8 @@ impl Subscriptions {
         wanted.map(|record| &self.groups[record.group as usize].pattern)
     }
 
-    /// Changes a socket's format. Its subscriptions follow, at one point in the stream.
+    /// Changes a socket's format. Its subscriptions, which are not views, follow at one point in the
+    /// stream.
     pub(super) fn set_format(&mut self, socket: u32, format: Format, bundle: &mut Bundle) {
         if self.format(socket) == format {
             return;
@@ -158,8 +189,9 @@ impl Subscriptions {
         self.unsubscribe_all(socket, bundle);
         self.subscribers[socket as usize].format = format;
         for pattern in patterns.into_iter().rev() {
-            let record =
-                self.find(socket, &pattern).unwrap_or_else(|| self.add_record(socket, pattern));
+            let record = self
+                .find(socket, &pattern, None)
+                .unwrap_or_else(|| self.add_record(socket, pattern, None));
             self.set_wanted(record, true, bundle);
         }
     }
@@ -184,6 +216,10 @@ impl Subscriptions {
             self.subscribers.resize(socket as usize + 1, fresh);
         }
         assert_eq!(self.subscribers[socket as usize].first_record, NONE, "the number is free");
+    }
+
+    pub(super) fn has_views(&self) -> bool {
+        self.groups_with_views > 0
     }
 
     pub(super) fn format(&self, socket: u32) -> Format {
@@ -241,14 +277,17 @@ impl Subscriptions {
         std::iter::successors(first, move |current| record(current.next))
     }
 
-    fn find(&self, socket: u32, pattern: &Pattern) -> Option<u32> {
-        let group = self.find_group(pattern, self.format(socket))?;
+    fn find(&self, socket: u32, pattern: &Pattern, view: Option<u64>) -> Option<u32> {
+        let group = self.find_group(pattern, self.format(socket), view)?;
         self.index.get(&(socket, group)).copied()
     }
 
-    fn find_group(&self, pattern: &Pattern, format: Format) -> Option<u32> {
+    fn find_group(&self, pattern: &Pattern, format: Format, view: Option<u64>) -> Option<u32> {
         let mut groups = self.tree.get(pattern)?.iter().copied();
-        groups.find(|&group| self.groups[group as usize].format == format)
+        groups.find(|&id| {
+            let group = &self.groups[id as usize];
+            group.format == format && group.view_number() == view
+        })
     }
 
     fn set_wanted(&mut self, id: u32, is_wanted: bool, bundle: &mut Bundle) {
@@ -274,15 +313,16 @@ impl Subscriptions {
         }
     }
 
-    fn add_record(&mut self, socket: u32, pattern: Pattern) -> u32 {
+    fn add_record(&mut self, socket: u32, pattern: Pattern, view: Option<&Arc<SharedView>>) -> u32 {
         let format = self.format(socket);
-        let group = self.find_group(&pattern, format).unwrap_or_else(|| {
-            let group = self.groups.vacant_key() as u32;
-            self.tree.get_or_default(&pattern).push(group);
-            self.charge.set(self.charge.bytes() + group_bytes(&pattern));
-            let members = SmallVec::new();
-            self.groups.insert(Group { format, members, lane: NONE, pattern, records: 0 });
-            group
+        let found = self.find_group(&pattern, format, view.map(|view| view.number));
+        let group = found.unwrap_or_else(|| {
+            self.tree.get_or_default(&pattern).push(self.groups.vacant_key() as u32);
+            let (members, view) = (SmallVec::new(), view.cloned());
+            let group = Group { format, members, lane: NONE, pattern, view, records: 0 };
+            self.charge.set(self.charge.bytes() + group.footprint_bytes());
+            self.groups_with_views += usize::from(group.view.is_some());
+            self.groups.insert(group) as u32
         });
         self.groups[group as usize].records += 1;
         self.subscribers[socket as usize].records += 1;
@@ -317,8 +357,10 @@ impl Subscriptions {
         if self.groups[group as usize].records > 0 {
             return false;
         }
-        let pattern = self.groups.remove(group as usize).pattern;
-        self.charge.set(self.charge.bytes() - group_bytes(&pattern));
+        let gone = self.groups.remove(group as usize);
+        self.charge.set(self.charge.bytes() - gone.footprint_bytes());
+        self.groups_with_views -= usize::from(gone.view.is_some());
+        let pattern = gone.pattern;
         let siblings = self.tree.get_or_default(&pattern);
         siblings.retain(|sibling| *sibling != group);
         if siblings.is_empty() {
@@ -326,11 +368,6 @@ impl Subscriptions {
         }
         true
     }
-}
-
-/// Its pattern is in this core's tree, and in the node's.
-fn group_bytes(pattern: &Pattern) -> usize {
-    size_of::<Group>() + 2 * pattern.footprint_bytes()
 }
 
 pub(super) struct Departure {

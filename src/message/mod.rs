@@ -6,6 +6,7 @@ mod bundle;
 mod census;
 mod dispatch;
 mod errand;
+mod payload;
 mod sealer;
 mod sequencer;
 
@@ -13,6 +14,7 @@ pub use bundle::{Bundle, Op, Origin, Signal, Subscription};
 pub use census::{Answer, Query};
 pub use dispatch::{Address, CallerId, Dispatch, LapseCause, Post, Target, Task};
 pub use errand::{Deed, Errand, Failure, Outcome, Parcel, PartyId, Role, Stage};
+pub use payload::{Kind, Timestamp};
 pub use sealer::Sealer;
 pub use sequencer::{Inbox, Queued, Sequencer};
 
@@ -20,19 +22,6 @@ use crate::topic::Namespace;
 
 /// The longest name that a sender may have.
 pub const MOST_NAME_BYTES: usize = 1024;
-
-/// What a payload is known to be.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    /// One valid JSON value, without white space around it.
-    Json,
-    /// Valid UTF-8.
-    Text,
-    /// Any bytes.
-    Bytes,
-    /// Any bytes, which their sender marked as binary.
-    Binary,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Message<'a> {

@@ -6,7 +6,7 @@ use super::resp::{self, Version};
 use super::websocket::{Header, Opcode};
 use super::{json, link, sse};
 use crate::message::{Answer, Envelope, Kind, Message};
-use crate::record::json_string;
+use crate::record::{Document, View, json_string, msgpack};
 use crate::topic::{Pattern, Syntax};
 
 /// Precedes each item for a packed JSON client. Valid JSON cannot contain it.
@@ -67,23 +67,15 @@ impl Encoder {
     #[inline]
     pub fn message<'a>(&'a mut self, format: Format, message: Message<'a>) -> Encoded<'a> {
         match format {
-            Format::Json | Format::PackedJson => {
-                self.json_item(format, |out| json::write_delivery(message, out))
+            Format::Json | Format::PackedJson | Format::Sse | Format::ChunkedSse => {
+                self.delivery(format, |out| json::write_delivery(message, out))
             }
             Format::Room | Format::PackedRoom => {
-                let is_text = match message.kind {
-                    Kind::Json | Kind::Text => true,
-                    Kind::Bytes => simdutf8::basic::from_utf8(message.payload).is_ok(),
-                    Kind::Binary => false,
-                };
+                let is_text = message.kind != Kind::Binary && message.kind.is_utf8(message.payload);
                 let envelope = if is_text { Envelope::Text } else { Envelope::Binary };
                 Encoded::websocket(format, envelope, plain_payload(message, &mut self.unescaped))
             }
-            Format::Sse | Format::ChunkedSse => {
-                self.item.clear();
-                sse::write_delivery(message, format == Format::ChunkedSse, &mut self.item);
-                Encoded::bare(&self.item)
-            }
+
             Format::Resp2 | Format::Resp3 => {
                 let payload = plain_payload(message, &mut self.unescaped);
                 let mut writer = resp::Writer::new(format.resp_version(), &mut self.item);
@@ -96,6 +88,28 @@ impl Encoder {
                 Encoded::bare(&self.item)
             }
         }
+    }
+
+    /// Only formats that speak JSON have views.
+    pub fn viewed(
+        &mut self,
+        format: Format,
+        message: Message<'_>,
+        document: Document<'_>,
+        number: u64,
+        view: &View,
+    ) -> Encoded<'_> {
+        self.delivery(format, |out| json::write_viewed(message, document, number, view, out))
+    }
+
+    #[inline]
+    fn delivery(&mut self, format: Format, write: impl FnOnce(&mut Vec<u8>)) -> Encoded<'_> {
+        if matches!(format, Format::Json | Format::PackedJson) {
+            return self.json_item(format, write);
+        }
+        self.item.clear();
+        sse::write_delivery(format == Format::ChunkedSse, &mut self.item, write);
+        Encoded::bare(&self.item)
     }
 
     /// Tells a subscriber that it may have missed messages, if its format has a way to.
@@ -156,6 +170,13 @@ impl Encoder {
 fn plain_payload<'a>(message: Message<'a>, scratch: &'a mut Vec<u8>) -> &'a [u8] {
     match (message.kind, message.payload) {
         (Kind::Json, literal @ [b'"', ..]) => json_string::content(literal, scratch).text,
+        (kind @ (Kind::MessagePack | Kind::Entry), payload)
+            if let Document::MessagePack(record) = kind.document(payload) =>
+        {
+            scratch.clear();
+            msgpack::write_json(record, scratch);
+            scratch
+        }
         (_, payload) => payload,
     }
 }

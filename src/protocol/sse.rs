@@ -5,8 +5,6 @@
 
 use std::io::Write;
 
-use super::json;
-use crate::message::Message;
 use crate::record::json_string::write_quoted;
 
 /// The second line asks nginx not to buffer.
@@ -14,11 +12,11 @@ pub const HEADERS: &str = "Cache-Control: no-cache, no-transform\r\nX-Accel-Buff
 pub const CONTENT_TYPE: &str = "text/event-stream; charset=utf-8";
 
 #[inline]
-pub fn write_delivery(message: Message<'_>, is_chunked: bool, out: &mut Vec<u8>) {
+pub fn write_delivery(is_chunked: bool, out: &mut Vec<u8>, write_json: impl FnOnce(&mut Vec<u8>)) {
     write_block(is_chunked, out, |out| {
         out.extend_from_slice(b"data: ");
         let mut at = out.len();
-        json::write_delivery(message, out);
+        write_json(out);
         // Valid JSON has line breaks only between tokens, and here they would end the data.
         while let Some(found) = memchr::memchr2(b'\r', b'\n', &out[at..]) {
             at += found;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::doors::Entrance;
+use super::redaction::Redactor;
 use super::{Error, origin};
 use crate::cluster::Roles;
 use crate::cluster::membership::ClusterUrl;
@@ -49,6 +50,8 @@ pub struct Config {
     pub default_room: Option<String>,
     /// Sent to each room member on joining.
     pub greeting: Option<String>,
+    /// Paths to remove from the records of some topics, each as `PATTERN=PATH`.
+    pub redact: Vec<String>,
     /// Allows an address other than loopback, though anyone who reaches it may do anything.
     pub allow_anonymous: bool,
     /// Browser origins to allow beside loopback ones, such as `https://example.com`, or `*`.
@@ -105,6 +108,7 @@ impl Default for Config {
             backend: Backend::Auto,
             default_room: None,
             greeting: None,
+            redact: Vec::new(),
             allow_anonymous: false,
             allow_origin: Vec::new(),
             cluster: None,
@@ -201,6 +205,7 @@ impl Config {
         require(self.cluster.is_some() || !has_cluster_flag, || {
             "--cluster-listen, --advertise and --role need --cluster".into()
         })?;
+        Redactor::new(&self.redact).map_err(Error::Config)?;
         self.validate_amounts()?;
         self.validate_times()
     }

@@ -17,6 +17,7 @@ mod mesh;
 mod node;
 mod origin;
 mod rate;
+mod redaction;
 mod stats;
 mod tables;
 mod threads;

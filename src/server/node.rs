@@ -9,10 +9,12 @@ use socket2::Socket;
 
 use super::doors::Entrance;
 use super::mesh::Mesh;
+use super::redaction::Redactor;
 use super::stats::Counters;
 use super::tables::Tables;
 use super::{Config, Stats};
 use crate::buffer::{Account, Pool};
+use crate::fanout::Views;
 use crate::message::Sequencer;
 use crate::protocol::link::NodeId;
 
@@ -27,6 +29,8 @@ pub struct Node {
     pub(super) sequencer: Sequencer<Tables>,
     pub(super) cores: Box<[Peer]>,
     pub mesh: Mesh,
+    pub(super) views: Views,
+    pub(super) redactor: Option<Redactor>,
     /// For each listener, in the order in which they are registered.
     pub(super) entrances: Vec<Entrance>,
     /// The cap on one batch, and on one core's queue of bundles.
@@ -76,6 +80,8 @@ impl Node {
             pool,
             cores: (0..cores).map(|_| Peer::default()).collect(),
             mesh: Mesh::new(id, config.cluster.is_some()),
+            views: Views::default(),
+            redactor: Redactor::new(&config.redact).expect("it was validated"),
             entrances: config.listeners().map(|(entrance, _)| entrance).collect(),
             batch_bytes,
             request_bytes: (config.memory_limit / 16)
@@ -103,6 +109,7 @@ impl Node {
             held_bytes: self.pool.used_by(Account::Held),
             request_bytes: self.pool.used_by(Account::Requests),
             peers: self.mesh.linked_peers(),
+            views: self.views.count(),
             ..Stats::default()
         };
         self.sequencer.read_tables(|Tables { switchboard, interests }| {

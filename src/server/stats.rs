@@ -10,6 +10,7 @@ use super::close_reason::CloseReason;
 pub struct Counters {
     pub writes: AtomicU64,
     pub pauses: AtomicU64,
+    pub filterings: AtomicU64,
     pub links_opened: AtomicU64,
     pub link_messages: AtomicU64,
     pub lapses: AtomicU64,
@@ -33,6 +34,9 @@ pub struct Stats {
     pub writes: u64,
     /// How often a publisher had to wait.
     pub pauses: u64,
+    /// The distinct views, and how often one has been tried on a message.
+    pub views: usize,
+    pub filterings: u64,
     /// The workers that it has a link to.
     pub peers: usize,
     /// The links that lead to it, and how many have ever opened.
@@ -48,6 +52,7 @@ impl Stats {
     pub(super) fn add(&mut self, counters: &Counters) {
         self.writes += counters.writes.load(Relaxed);
         self.pauses += counters.pauses.load(Relaxed);
+        self.filterings += counters.filterings.load(Relaxed);
         self.links_opened += counters.links_opened.load(Relaxed);
         self.link_messages += counters.link_messages.load(Relaxed);
         self.lapses += counters.lapses.load(Relaxed);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::fields::{self, Fields, Rejection};
 use crate::message::Outcome;
 use crate::protocol::without_byte_order_mark;
-use crate::record::json;
+use crate::record::{View, json, json_string};
 use crate::topic::Pattern;
 
 /// It is kept for as long as the request is open.
@@ -13,8 +13,9 @@ const MOST_REQUEST_ID_BYTES: usize = 256;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Action<'a> {
-    Subscribe(Pattern),
-    Unsubscribe(Pattern),
+    Subscribe(Pattern, Option<Box<View>>),
+    /// With the number of a view, or none for the plain subscription.
+    Unsubscribe(Pattern, Option<u64>),
     Publish {
         topic: &'a [u8],
         body: &'a [u8],
@@ -58,10 +59,26 @@ enum Key {
     Ping,
     Error,
     Timeout,
+    Where,
+    Select,
+    View,
 }
 
-const KEYS: [&str; 10] =
-    ["id", "b", "pub", "to", "oid", "sub", "unsub", "ping", "error", "timeout_ms"];
+const KEYS: [&str; 13] = [
+    "id",
+    "b",
+    "pub",
+    "to",
+    "oid",
+    "sub",
+    "unsub",
+    "ping",
+    "error",
+    "timeout_ms",
+    "where",
+    "select",
+    "view",
+];
 /// A command has one of these, which says what it is.
 const VERBS: [Key; 6] = [Key::Pub, Key::To, Key::Oid, Key::Sub, Key::Unsub, Key::Ping];
 
@@ -108,8 +125,16 @@ impl<'a> Members<'a> {
             }
             Key::To => self.call(id, fields::string("to", value, scratch)?)?,
             Key::Oid => self.answer(value)?,
-            Key::Sub => Action::Subscribe(pattern("sub", value, scratch)?),
-            Key::Unsub => Action::Unsubscribe(pattern("unsub", value, scratch)?),
+            Key::Sub => {
+                let view =
+                    view(self.take_unless_null(Key::Where), self.take_unless_null(Key::Select))?;
+                Action::Subscribe(pattern("sub", value, scratch)?, view)
+            }
+            Key::Unsub => {
+                let view =
+                    self.take_unless_null(Key::View).map(|number| whole_number("view", number));
+                Action::Unsubscribe(pattern("unsub", value, scratch)?, view.transpose()?)
+            }
             _ if value == b"true" => Action::Ping,
             _ => return Err(Rejection::bad_request("\"ping\" must be true")),
         };
@@ -140,11 +165,7 @@ impl<'a> Members<'a> {
     }
 
     fn answer(&mut self, oid: &[u8]) -> Result<Action<'a>, Rejection> {
-        let oid = oid.iter().try_fold(0u64, |number, &digit| {
-            number.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into())
-        });
-        let oid =
-            oid.ok_or_else(|| Rejection::bad_request("\"oid\" must be a request's number"))?;
+        let oid = whole_number("oid", oid)?;
         // Libraries that write out every field send a null in the one that is unused.
         let (outcome, body) = match (self.take(Key::Body), self.take(Key::Error)) {
             (Some(body), None | Some(b"null")) => (Outcome::Answered, body),
@@ -154,10 +175,48 @@ impl<'a> Members<'a> {
         Ok(Action::Answer { oid, outcome, body })
     }
 
+    fn take_unless_null(&mut self, key: Key) -> Option<&'a [u8]> {
+        self.take(key).filter(|&value| value != b"null")
+    }
+
     #[inline]
     fn take(&mut self, key: Key) -> Option<&'a [u8]> {
         self.0[key as usize].take()
     }
+}
+
+/// Reads a view as a URL gives it, where `select` may also be paths separated by commas.
+pub fn view_of_options(
+    filter: Option<&str>,
+    select: Option<&str>,
+) -> Result<Option<Box<View>>, Rejection> {
+    let select = select.map(|paths| {
+        if paths.trim_start().starts_with('[') {
+            return paths.into();
+        }
+        let mut array = Vec::new();
+        for path in paths.split(',') {
+            array.push(if array.is_empty() { b'[' } else { b',' });
+            json_string::write_quoted(path.trim().as_bytes(), &mut array);
+        }
+        array.push(b']');
+        array
+    });
+    view(filter.map(str::as_bytes), select.as_deref())
+}
+
+fn view(filter: Option<&[u8]>, select: Option<&[u8]>) -> Result<Option<Box<View>>, Rejection> {
+    let view = filter.or(select).map(|_| View::parse(filter, select).map(Box::new));
+    view.transpose().map_err(Rejection::bad_request)
+}
+
+fn whole_number(key: &str, digits: &[u8]) -> Result<u64, Rejection> {
+    let number = digits.iter().try_fold(0u64, |number, &digit| {
+        number.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into())
+    });
+    number.ok_or_else(|| {
+        Rejection::bad_request(format!("{key:?} must be a number that the server gave"))
+    })
 }
 
 /// Reads the value of `timeout_ms`.

@@ -1,12 +1,14 @@
 //! Writes deliveries, requests, answers, acknowledgements and errors.
 
+use std::io::Write;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
 use super::Rejection;
-use crate::message::{Failure, Kind, Message, Outcome, Parcel};
-use crate::record::json;
+use crate::message::{Failure, Kind, Message, Outcome, Parcel, Timestamp};
 use crate::record::json_string::write_quoted;
+use crate::record::{Document, View, json, msgpack};
 use crate::topic::Namespace;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,33 +65,76 @@ impl From<Failure> for Rejection {
 /// Writes a message, or a one-way, which has no topic.
 #[inline]
 pub fn write_delivery(message: Message<'_>, out: &mut Vec<u8>) {
+    write_heading(message, None, out);
+    write_body(message.kind, message.payload, out);
+    out.push(b'}');
+}
+
+/// Writes a message as a view shows it. `document` is that of its payload.
+pub fn write_viewed(
+    message: Message<'_>,
+    document: Document<'_>,
+    number: u64,
+    view: &View,
+    out: &mut Vec<u8>,
+) {
+    write_heading(message, Some(number), out);
+    if view.has_selection() {
+        out.extend_from_slice(b"\"b\":");
+        view.write_selection(document, out);
+    } else {
+        write_body(message.kind, message.payload, out);
+    }
+    out.push(b'}');
+}
+
+/// Writes a request for the client that is to answer it.
+#[inline]
+pub fn write_request(oid: u64, parcel: Parcel<'_>, out: &mut Vec<u8>) {
+    write_number(b"{\"oid\":", oid, out);
+    write_sender(parcel.from, out);
+    write_body(parcel.kind, parcel.body, out);
+    out.push(b'}');
+}
+
+/// All of a delivery that precedes its body.
+#[inline]
+fn write_heading(message: Message<'_>, view: Option<u64>, out: &mut Vec<u8>) {
     out.push(b'{');
     if message.namespace != Namespace::Clients {
         out.extend_from_slice(b"\"t\":");
         write_quoted(message.topic, out);
         out.push(b',');
     }
-    write_ending(message.from, message.kind, message.payload, out);
+    if let Some(number) = view {
+        write_number(b"\"view\":", number, out);
+    }
+    write_sender(message.from, out);
+    if message.kind == Kind::Entry {
+        let (Timestamp { seconds, nanos }, _) =
+            Timestamp::split(message.payload).expect("it was checked");
+        write!(out, "\"ts\":{seconds}.{nanos:09}").expect("writing to a vector cannot fail");
+        while out.ends_with(b"0") && !out.ends_with(b".0") {
+            out.pop();
+        }
+        out.push(b',');
+    }
 }
 
-/// Writes a request for the client that is to answer it.
 #[inline]
-pub fn write_request(oid: u64, parcel: Parcel<'_>, out: &mut Vec<u8>) {
-    out.extend_from_slice(b"{\"oid\":");
-    out.extend_from_slice(itoa::Buffer::new().format(oid).as_bytes());
-    out.push(b',');
-    write_ending(parcel.from, parcel.kind, parcel.body, out);
-}
-
-#[inline]
-fn write_ending(from: &[u8], kind: Kind, payload: &[u8], out: &mut Vec<u8>) {
+fn write_sender(from: &[u8], out: &mut Vec<u8>) {
     if !from.is_empty() {
         out.extend_from_slice(b"\"from\":");
         write_quoted(from, out);
         out.push(b',');
     }
-    write_body(kind, payload, out);
-    out.push(b'}');
+}
+
+#[inline]
+fn write_number(opening: &[u8], number: u64, out: &mut Vec<u8>) {
+    out.extend_from_slice(opening);
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    out.push(b',');
 }
 
 /// Tells a caller how its request has ended. `body` is the JSON that came from the other client.
@@ -130,7 +175,8 @@ fn write_remote_error(id: Option<&[u8]>, error: &[u8], out: &mut Vec<u8>) {
 
 #[inline]
 fn write_body(kind: Kind, payload: &[u8], out: &mut Vec<u8>) {
-    if matches!(kind, Kind::Bytes | Kind::Binary) && simdutf8::basic::from_utf8(payload).is_err() {
+    let document = kind.document(payload);
+    if matches!(document, Document::Opaque) && !kind.is_utf8(payload) {
         out.extend_from_slice(b"\"b64\":\"");
         let start = out.len();
         out.resize(start + payload.len().div_ceil(3) * 4, 0);
@@ -138,19 +184,18 @@ fn write_body(kind: Kind, payload: &[u8], out: &mut Vec<u8>) {
         return out.push(b'"');
     }
     out.extend_from_slice(b"\"b\":");
-    match (kind, payload.trim_ascii_start()) {
-        (Kind::Json, _) => out.extend_from_slice(payload),
-        (_, [b'{' | b'[', ..]) if let Ok(value) = json::validate(payload) => {
-            out.extend_from_slice(value);
-        }
-        _ => write_quoted(payload, out),
+    match document {
+        Document::Json(value) => out.extend_from_slice(value),
+        Document::MessagePack(value) => msgpack::write_json(value, out),
+        Document::Opaque => write_quoted(payload, out),
     }
 }
 
-pub fn write_acknowledgement(id: &[u8], out: &mut Vec<u8>) {
-    out.extend_from_slice(b"{\"id\":");
-    out.extend_from_slice(id);
-    out.push(b'}');
+/// `view` is the number of the view that was subscribed to, if one was.
+pub fn write_acknowledgement(id: &[u8], view: Option<u64>, out: &mut Vec<u8>) {
+    write_opening(Some(id), out);
+    view.into_iter().for_each(|number| write_number(b"\"view\":", number, out));
+    *out.last_mut().expect("it ends with a comma") = b'}';
 }
 
 #[inline]

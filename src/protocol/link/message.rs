@@ -1,8 +1,8 @@
 //! MESSAGE frames, and the checks that keep what a link brings from breaking a subscriber.
 
 use super::{Command, Fault, Frame, Key};
-use crate::message::{Kind, MOST_NAME_BYTES, Message};
-use crate::record::json;
+use crate::message::{Kind, MOST_NAME_BYTES, Message, Timestamp};
+use crate::record::{json, msgpack};
 use crate::topic::{MOST_TOPIC_BYTES, Namespace};
 
 #[inline]
@@ -34,6 +34,8 @@ pub(super) fn payload_frame<'a>(
         Kind::Json => Some(&[1]),
         Kind::Text => Some(&[2]),
         Kind::Binary => Some(&[3]),
+        Kind::MessagePack => Some(&[4]),
+        Kind::Entry => Some(&[5]),
     };
     let from = Some(from).filter(|from| !from.is_empty());
     Frame::new(command, payload).with(Key::Kind, kind).with(Key::From, from)
@@ -45,12 +47,13 @@ pub(super) fn read_payload<'a>(
     max_message: usize,
 ) -> Result<(Kind, &'a [u8]), Fault> {
     let (body, len) = (frame.body, frame.body.len());
-    if len > max_message {
+    let code = frame.numeric_header::<1>(Key::Kind)?;
+    if len > max_message + if code == Some(5) { Timestamp::BYTES } else { 0 } {
         return Err(Fault::new(format!(
             "a payload of {len} bytes is over max-message, {max_message}"
         )));
     }
-    Ok(match frame.numeric_header::<1>(Key::Kind)? {
+    Ok(match code {
         Some(1 | 2) if simdutf8::basic::from_utf8(body).is_err() => {
             return Err(Fault::new("a payload of text or JSON is not UTF-8"));
         }
@@ -60,6 +63,17 @@ pub(super) fn read_payload<'a>(
         }
         Some(2) => (Kind::Text, body),
         Some(3) => (Kind::Binary, body),
+        Some(code @ (4 | 5)) => {
+            let record = if code == 4 {
+                Some(body)
+            } else {
+                Timestamp::split(body).map(|(_, record)| record)
+            };
+            let record = record.ok_or_else(|| Fault::new("a log entry has no valid time"))?;
+            let malformed = |why| Fault::new(format!("a payload is malformed MessagePack: {why}"));
+            msgpack::validate(record).map_err(malformed)?;
+            (if code == 4 { Kind::MessagePack } else { Kind::Entry }, body)
+        }
         _ => (Kind::Bytes, body),
     })
 }

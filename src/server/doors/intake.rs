@@ -1,9 +1,10 @@
 //! All that a door can do on behalf of one connection. Every door publishes and subscribes through
 //! this, so limits are applied in one place.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::fanout::{Denial, Fanout, Subscriptions};
+use crate::fanout::{Denial, Fanout, SharedView, Subscriptions};
 use crate::message::{
     Bundle, Deed, Envelope, Errand, Failure, Message, Op, Origin, Parcel, PartyId, Query, Role,
 };
@@ -21,6 +22,7 @@ use crate::topic::{Pattern, Syntax};
 pub struct Scratches {
     pub parsing: Vec<u8>,
     pub replying: Vec<u8>,
+    redacting: Vec<u8>,
     encoder: Encoder,
 }
 
@@ -64,7 +66,7 @@ impl Intake<'_> {
 
     #[inline]
     pub fn publish(&mut self, message: Message<'_>) {
-        self.bundle.publish(self.socket, message, Origin::Local);
+        self.publish_as(message, Origin::Local);
         self.waiting = Some(Waiting::Cluster);
     }
 
@@ -73,8 +75,18 @@ impl Intake<'_> {
     pub fn publish_and_count(&mut self, message: Message<'_>) {
         // A subscriber gets each reply just before the delivery of its own message.
         self.bundle.answer(self.socket, self.subscription_count() == 0);
-        self.bundle.publish(self.socket, message, Origin::Counted);
+        self.publish_as(message, Origin::Counted);
         self.waiting = Some(Waiting::Cluster);
+    }
+
+    /// Every message enters here, so nothing later can see what is redacted.
+    #[inline]
+    pub fn publish_as(&mut self, message: Message<'_>, origin: Origin) {
+        let mut message = message;
+        if let Some(redactor) = &self.node.redactor {
+            message.payload = redactor.apply(message, &mut self.scratches.redacting);
+        }
+        self.bundle.publish(self.socket, message, origin);
     }
 
     /// Keeps what `publish` publishes only if it succeeds. It must do nothing else.
@@ -145,7 +157,17 @@ impl Intake<'_> {
     /// Subscribes, unless the connection has `most` already. Returns the copy of the pattern that
     /// its subscribers share.
     pub fn subscribe(&mut self, pattern: Pattern, most: usize) -> Result<&Pattern, Rejection> {
-        let outcome = self.fanout.subscriptions.subscribe(self.socket, pattern, most, self.bundle);
+        self.subscribe_to_view(pattern, None, most)
+    }
+
+    pub fn subscribe_to_view(
+        &mut self,
+        pattern: Pattern,
+        view: Option<&Arc<SharedView>>,
+        most: usize,
+    ) -> Result<&Pattern, Rejection> {
+        let outcome =
+            self.fanout.subscriptions.subscribe(self.socket, pattern, view, most, self.bundle);
         outcome.map_err(|denial| match denial {
             Denial::TooMany => {
                 Rejection::new(Code::Limit, format!("a connection may have {most} subscriptions"))
@@ -157,7 +179,11 @@ impl Intake<'_> {
     }
 
     pub fn unsubscribe(&mut self, pattern: &Pattern) {
-        self.fanout.subscriptions.unsubscribe(self.socket, pattern, self.bundle);
+        self.unsubscribe_from_view(pattern, None);
+    }
+
+    pub fn unsubscribe_from_view(&mut self, pattern: &Pattern, view: Option<u64>) {
+        self.fanout.subscriptions.unsubscribe(self.socket, pattern, view, self.bundle);
     }
 
     pub fn unsubscribe_all(&mut self) {

@@ -17,10 +17,10 @@ pub fn handle(kind: Kind, text: &[u8], client: &mut Client, intake: &mut Intake<
     };
     let is_answered_later = matches!(action, Ok(Action::Request { .. }));
     match (action.and_then(|action| carry_out(action, client, intake)), id) {
-        (Ok(()), None) => {}
-        (Ok(()), _) if is_answered_later => {}
-        (Ok(()), Some(id)) => {
-            intake.reply_json(client.format, |out| json::write_acknowledgement(id, out));
+        (Ok(_), None) => {}
+        (Ok(_), _) if is_answered_later => {}
+        (Ok(view), Some(id)) => {
+            intake.reply_json(client.format, |out| json::write_acknowledgement(id, view, out));
         }
         (Err(Rejection { code, message }), id) => {
             intake.reply_json(client.format, |out| json::write_error(id, code, &message, out));
@@ -29,18 +29,25 @@ pub fn handle(kind: Kind, text: &[u8], client: &mut Client, intake: &mut Intake<
     intake.scratches.parsing = scratch;
 }
 
+/// Returns the number of a view that was subscribed to.
 #[inline]
 fn carry_out(
     action: Action<'_>,
     client: &mut Client,
     intake: &mut Intake<'_>,
-) -> Result<(), Rejection> {
+) -> Result<Option<u64>, Rejection> {
     match action {
         Action::Publish { topic, body } => client.publish(topic, Kind::Json, body, intake)?,
-        Action::Subscribe(pattern) => {
-            _ = intake.subscribe(pattern, intake.node.config.max_subscriptions)?
+        Action::Subscribe(pattern, view) => {
+            let view = view.map(|view| intake.node.views.share(*view));
+            intake.subscribe_to_view(
+                pattern,
+                view.as_ref(),
+                intake.node.config.max_subscriptions,
+            )?;
+            return Ok(view.map(|view| view.number));
         }
-        Action::Unsubscribe(pattern) => intake.unsubscribe(&pattern),
+        Action::Unsubscribe(pattern, view) => intake.unsubscribe_from_view(&pattern, view),
         Action::Request { id, to, body, timeout } => {
             client.call(
                 Deed::Request { timeout },
@@ -56,5 +63,5 @@ fn carry_out(
         }
         Action::Ping => {}
     }
-    Ok(())
+    Ok(None)
 }

@@ -2,8 +2,9 @@
 
 use super::Intake;
 use crate::protocol::http::{Manner, Refusal, Request, Status};
-use crate::protocol::json::Rejection;
+use crate::protocol::json::{self, Rejection};
 use crate::protocol::{Format, sse};
+use crate::record::View;
 use crate::server::close_reason::CloseReason;
 use crate::topic::Pattern;
 
@@ -21,11 +22,16 @@ impl SseDoor {
         manner.keeps_alive = false;
         let is_chunked = request.is_http_1_1;
         intake.set_delivery(if is_chunked { Format::ChunkedSse } else { Format::Sse }, false);
+        let view = view(request)?.map(|view| intake.node.views.share(*view));
         // A refusal ends the connection, which undoes these within the same bundle.
         for (_, topic) in request.options().filter(|(name, _)| name == "topic") {
             let bad = |why| Rejection::bad_name("pattern", topic.as_bytes(), why);
             let pattern = Pattern::parse(topic.as_bytes()).map_err(bad)?;
-            intake.subscribe(pattern, intake.node.config.max_subscriptions)?;
+            intake.subscribe_to_view(
+                pattern,
+                view.as_ref(),
+                intake.node.config.max_subscriptions,
+            )?;
         }
         if intake.subscription_count() == 0 {
             return Err(Refusal::bad_request("name what to follow, as in /sse?topic=chat.*"));
@@ -50,4 +56,15 @@ impl SseDoor {
             sse::write_close(code, text, self.is_chunked, out);
         }
     }
+}
+
+fn view(request: &Request<'_>) -> Result<Option<Box<View>>, Rejection> {
+    let [filter, select] = ["where", "select"].map(|wanted| {
+        let mut values = request.options().filter(|(name, _)| name == wanted);
+        match (values.next(), values.next()) {
+            (value, None) => Ok(value.map(|(_, value)| value)),
+            _ => Err(Rejection::bad_request(format!("{wanted} may be given only once"))),
+        }
+    });
+    json::view_of_options(filter?.as_deref(), select?.as_deref())
 }

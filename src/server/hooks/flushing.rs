@@ -18,6 +18,7 @@ pub fn check(core: &mut Core, io: &mut Io) {
         core.peer().counters.writes.fetch_add(effort.writes as u64, Relaxed);
         core.tidying.note_traffic(effort.bytes, start);
     }
+    core.peer().counters.filterings.store(core.fanout.filterings(), Relaxed);
     while let Some((token, notice)) = core.fanout.outboxes.next_notice() {
         core.handle_notice(io, token, notice);
     }

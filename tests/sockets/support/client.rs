@@ -63,6 +63,14 @@ impl Client {
         self.expect(command::acknowledgement(0));
     }
 
+    /// `members` are a view's `where` and `select`. Returns its number.
+    #[track_caller]
+    pub fn view(&mut self, pattern: &str, members: &str) -> u64 {
+        self.send(format!(r#"{{"id":0,"sub":"{pattern}",{members}}}"#));
+        let reply = self.json();
+        reply["view"].as_u64().unwrap_or_else(|| panic!("{reply} has no view"))
+    }
+
     /// Publishes, and waits for the confirm.
     #[track_caller]
     pub fn publish(&mut self, topic: &str, body: &str) {

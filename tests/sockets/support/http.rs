@@ -3,6 +3,7 @@
 use super::{Response, Wire};
 
 pub const JSON_TYPE: &str = "Content-Type: application/json\r\n";
+pub const MSGPACK_TYPE: &str = "Content-Type: application/msgpack\r\n";
 pub const CHUNKED: &str = "Transfer-Encoding: chunked\r\n";
 
 /// `start` is a method and a target, and `headers` are whole lines.

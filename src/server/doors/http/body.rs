@@ -9,6 +9,7 @@ use crate::record;
 #[derive(Clone, Copy)]
 pub enum BodyType {
     Json,
+    MessagePack,
     Bytes,
 }
 
@@ -22,8 +23,11 @@ impl BodyType {
         let content_type = request.header("content-type").unwrap_or_default();
         let media_type = content_type.split(|&byte| byte == b';').next().unwrap_or_default();
         let subtype = media_type.rsplit(|byte| b"/+".contains(byte)).next().unwrap_or_default();
-        Ok(if subtype.trim_ascii().eq_ignore_ascii_case(b"json") {
+        let is = |name: &str| subtype.trim_ascii().eq_ignore_ascii_case(name.as_bytes());
+        Ok(if is("json") {
             Self::Json
+        } else if ["msgpack", "x-msgpack", "vnd.msgpack"].into_iter().any(is) {
+            Self::MessagePack
         } else {
             Self::Bytes
         })
@@ -33,6 +37,10 @@ impl BodyType {
     pub fn payload(self, body: &[u8]) -> Result<(Kind, &[u8]), Rejection> {
         match self {
             Self::Bytes => Ok((Kind::Bytes, body)),
+            Self::MessagePack => match record::msgpack::validate(body) {
+                Ok(()) => Ok((Kind::MessagePack, body)),
+                Err(why) => Err(Rejection::bad_request(format!("malformed MessagePack: {why}"))),
+            },
             Self::Json => {
                 simdutf8::basic::from_utf8(body)
                     .map_err(|_| Rejection::bad_request("malformed JSON: not UTF-8"))?;

@@ -56,7 +56,7 @@ impl Incoming {
         match frame.command {
             Command::Message => {
                 let message = link::read_message(frame, max_message)?;
-                intake.bundle.publish(socket, message, Origin::Link);
+                intake.publish_as(message, Origin::Link);
                 self.messages += 1;
             }
             Command::InterestAck => {

@@ -1,0 +1,87 @@
+//! Routes a message to the groups that have a view.
+//!
+//! Each view has bytes of its own, so one message can fill many batches. This can therefore stop
+//! between any two views, and go on after a flush.
+
+use super::{Fanout, NONE};
+use crate::message::Message;
+use crate::protocol::Format;
+
+/// Scanning this much takes about as long as one step of matching a topic.
+const BYTES_PER_STEP: usize = 32;
+
+#[derive(Default)]
+pub(super) struct Viewing {
+    /// The groups that the topic matched, each after the number of its view, in order.
+    groups: Vec<(u64, u32)>,
+    /// How many of those the message has been through, if it is not finished.
+    pub next: usize,
+    filterings: u64,
+}
+
+impl Viewing {
+    pub fn is_needed(&self) -> bool {
+        !self.groups.is_empty()
+    }
+}
+
+impl Fanout {
+    /// How often a view has been tried on a message.
+    pub fn filterings(&self) -> u64 {
+        self.viewing.filterings
+    }
+
+    /// Takes the groups that have a view out of those that were matched.
+    #[inline]
+    pub(super) fn set_views_apart(&mut self) {
+        self.viewing.groups.clear();
+        if self.subscriptions.has_views() {
+            self.matched.retain(|&id| {
+                let view = &self.subscriptions.groups[id as usize].view;
+                self.viewing.groups.extend(view.as_ref().map(|view| (view.number, id)));
+                view.is_none()
+            });
+            self.viewing.groups.sort_unstable();
+        }
+    }
+
+    /// Tries one view at least. Returns whether anyone is due the message through those that it tried.
+    pub(super) fn publish_views(&mut self, message: Message<'_>, sender: Option<u32>) -> bool {
+        let skipped = sender.filter(|&socket| !self.outboxes[socket].echo);
+        let (document, mut is_due) = (message.kind.document(message.payload), false);
+        loop {
+            let rest = &self.viewing.groups[self.viewing.next..];
+            let alike = rest.chunk_by(|a, b| a.0 == b.0).next().expect("a view is left");
+            let (batch, mut items, mut passes) = (&mut self.open, [NONE; Format::COUNT], None);
+            for &(number, id) in alike {
+                let group = &mut self.subscriptions.groups[id as usize];
+                let view = &group.view.as_ref().expect("it was set apart for that").view;
+                let filter = || {
+                    self.viewing.filterings += 1;
+                    self.match_steps += view.cost() * (1 + message.payload.len() / BYTES_PER_STEP);
+                    view.matches(document)
+                };
+                if !group.has_member_but(skipped) || !*passes.get_or_insert_with(filter) {
+                    continue;
+                }
+                let item = &mut items[group.format as usize];
+                if *item == NONE {
+                    *item = batch.add_message(
+                        group.format,
+                        self.encoder.viewed(group.format, message, document, number, view),
+                    );
+                } else {
+                    batch.count_repeat(*item);
+                }
+                group.open_lane(id, batch);
+                batch.add_to_lane(group.lane, *item);
+                is_due = true;
+            }
+            self.viewing.next = (self.viewing.next + alike.len()) % self.viewing.groups.len();
+            self.mark_own(skipped, &items);
+            if self.viewing.next == 0 || !self.may_route() {
+                return is_due;
+            }
+        }
+    }
+}
