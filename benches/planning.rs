@@ -111,7 +111,10 @@ fn views(criterion: &mut Criterion) {
             let view = views.share(View::parse(Some(br#"{"field10":"rare"}"#), None).unwrap());
             let pattern = Pattern::parse(b"logs.>").unwrap();
             fanout.add_socket(socket);
-            fanout.subscriptions.subscribe(socket, pattern, Some(&view), 1, &mut sealer.open).unwrap();
+            fanout
+                .subscriptions
+                .subscribe(socket, pattern, Some(&view), 1, &mut sealer.open)
+                .unwrap();
         }
         deliver(&mut fanout, &sealer.seal().unwrap(), now);
         fanout.add_socket(subscribers);
@@ -119,7 +122,9 @@ fn views(criterion: &mut Criterion) {
         (0..RECORDS).for_each(|_| sealer.open.publish(subscribers, message, Origin::Local));
         let bundle = sealer.seal().unwrap();
         group.throughput(Throughput::Elements(RECORDS));
-        group.bench_function(subscribers.to_string(), |bencher| bencher.iter(|| deliver(&mut fanout, &bundle, now)));
+        group.bench_function(subscribers.to_string(), |bencher| {
+            bencher.iter(|| deliver(&mut fanout, &bundle, now))
+        });
     }
 }
 

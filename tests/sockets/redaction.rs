@@ -7,19 +7,27 @@ use crate::support::http::{JSON_TYPE, MSGPACK_TYPE, post};
 use crate::support::{Cluster, Endpoint, Program};
 
 const SECRET: &str = r#"{"user":{"password":"a","id":1,"p\u0061ssword":"b"},"\u0075ser":{"password":"c"},"token":0}"#;
-const PACKED_SECRET: &[u8] = b"\x83\xA4user\x82\xA8password\xA1a\xA2id\x01\xA4user\x81\xD9\x08password\xA1c\xA5token\x00";
+const PACKED_SECRET: &[u8] =
+    b"\x83\xA4user\x82\xA8password\xA1a\xA2id\x01\xA4user\x81\xD9\x08password\xA1c\xA5token\x00";
 
 #[test]
 fn a_path_is_gone_whichever_way_a_message_comes_and_goes() {
     let cluster = Cluster::start();
-    let strict = cluster.worker_with(|config| config.redact = vec!["logs.>=user.password".into(), "*.a = token".into()]);
+    let strict = cluster.worker_with(|config| {
+        config.redact = vec!["logs.>=user.password".into(), "*.a = token".into()]
+    });
     let other = cluster.worker();
-    let (mut near, mut far, mut member) = (strict.subscriber("logs.a"), other.subscriber("logs.a"), strict.connect("/room/logs.a"));
+    let (mut near, mut far, mut member) =
+        (strict.subscriber("logs.a"), other.subscriber("logs.a"), strict.connect("/room/logs.a"));
     let mut prober = strict.connect("/ws");
     prober.view("logs.a", r#""where":{"$or":[{"user.password":{"$exists":true}},{"token":0}]}"#);
     let mut expect_clean = |has_crossed: bool| {
-        for text in [near.text(), member.text()].into_iter().chain(has_crossed.then(|| far.text())) {
-            assert!(text.contains(r#"{"id":1}"#) && !text.contains("ssword") && !text.contains("token"), "{text}");
+        for text in [near.text(), member.text()].into_iter().chain(has_crossed.then(|| far.text()))
+        {
+            assert!(
+                text.contains(r#"{"id":1}"#) && !text.contains("ssword") && !text.contains("token"),
+                "{text}"
+            );
         }
     };
 
@@ -43,7 +51,10 @@ fn a_path_is_gone_whichever_way_a_message_comes_and_goes() {
 
 #[test]
 fn a_bad_rule_stops_the_server_from_starting() {
-    for (rule, named) in [("user.password", "logs.>=user.password"), (">.a=b", "last segment"), ("a=", "--redact")] {
-        Program::spawn(&mut Program::command(&["serve", "--redact", rule]), b"").expect_exit(2, named);
+    for (rule, named) in
+        [("user.password", "logs.>=user.password"), (">.a=b", "last segment"), ("a=", "--redact")]
+    {
+        Program::spawn(&mut Program::command(&["serve", "--redact", rule]), b"")
+            .expect_exit(2, named);
     }
 }

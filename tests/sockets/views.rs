@@ -22,7 +22,9 @@ fn a_view_is_apart_from_a_plain_subscription_and_ends_by_its_number() {
     let view = reader.view("logs.>", ERRORS);
     assert_eq!(reader.view("logs.a", ERRORS), view, "it arrives once for both patterns");
     publisher.send_all([publish("logs.a", 7), publish("logs.a", ERROR)]);
-    for expected in [delivery("logs.a", 7), delivery("logs.a", ERROR), viewed("logs.a", view, ERROR)] {
+    for expected in
+        [delivery("logs.a", 7), delivery("logs.a", ERROR), viewed("logs.a", view, ERROR)]
+    {
         reader.expect(expected);
     }
 
@@ -44,25 +46,32 @@ fn one_filter_serves_every_kind_of_payload_on_every_worker() {
     let cluster = Cluster::start();
     let (near, far) = (cluster.worker(), cluster.worker());
     let mut readers = [near.connect("/ws"), far.connect("/ws")];
-    let views = readers.each_mut().map(|reader| reader.view("t", &format!(r#"{ERRORS},"select":["n"]"#)));
+    let views =
+        readers.each_mut().map(|reader| reader.view("t", &format!(r#"{ERRORS},"select":["n"]"#)));
     let mut stream = near.follow("topic=t&where=%7B%22level%22:%22error%22%7D&select=n");
 
     near.connect("/ws").publish("t", ERROR);
     near.ask(post("/api/publish/t", MSGPACK_TYPE, PACKED_ERROR)).expect_published(1);
-    for payload in [ERROR.as_bytes(), b"error", b"{\"level\":\"error\"", b"{\"level\":\"error\",\"\xFF\":0}"] {
+    for payload in
+        [ERROR.as_bytes(), b"error", b"{\"level\":\"error\"", b"{\"level\":\"error\",\"\xFF\":0}"]
+    {
         near.redis().publish("t", payload);
     }
     near.connect("/ws").publish("t", r#"{"n":2,"level":"error"}"#);
     for body in [r#"{"n":1}"#, r#"{"n":1}"#, r#"{"n":1}"#, r#"{"n":2}"#] {
         stream.expect(viewed("t", views[0], body));
-        readers.iter_mut().zip(views).for_each(|(reader, view)| reader.expect(viewed("t", view, body)));
+        readers
+            .iter_mut()
+            .zip(views)
+            .for_each(|(reader, view)| reader.expect(viewed("t", view, body)));
     }
 }
 
 #[test]
 fn a_thousand_subscribers_of_equal_views_share_one_number_and_one_filtering() {
     let server = TestServer::with_one_core();
-    let spellings = [r#""where":{"a":1,"b":2}"#, r#""where":{ "b":{"$eq":2.0}, "\u0061":1 },"select":null"#];
+    let spellings =
+        [r#""where":{"a":1,"b":2}"#, r#""where":{ "b":{"$eq":2.0}, "\u0061":1 },"select":null"#];
     let mut readers: Vec<_> = (0..1000).map(|_| server.connect("/ws")).collect();
     for (index, reader) in readers.iter_mut().enumerate() {
         assert_eq!(reader.view(["t", "*", ">"][index % 3], spellings[index % 2]), 1);
@@ -76,7 +85,8 @@ fn a_thousand_subscribers_of_equal_views_share_one_number_and_one_filtering() {
 
 #[test]
 fn a_message_whose_views_fill_many_batches_reaches_each_once_and_in_order() {
-    let server = TestServer::with(|config| (config.cores, config.memory_limit) = (Some(1), 64 * MIB));
+    let server =
+        TestServer::with(|config| (config.cores, config.memory_limit) = (Some(1), 64 * MIB));
     let mut readers: Vec<_> = (0..100).map(|_| server.subscriber("t")).collect();
     for (index, reader) in readers.iter_mut().enumerate() {
         reader.view("t", &format!(r#""where":{{"n":{{"$ne":{}}}}}"#, index / 2));
@@ -116,10 +126,13 @@ fn a_bad_view_is_refused_by_name_and_a_good_one_counts_as_a_subscription() {
 #[test]
 fn messagepack_reaches_every_door_as_json_and_is_checked_first() {
     let server = TestServer::start();
-    let (mut reader, mut member, mut redis) = (server.subscriber("t"), server.connect("/room/t"), server.redis());
+    let (mut reader, mut member, mut redis) =
+        (server.subscriber("t"), server.connect("/room/t"), server.redis());
     redis.change("subscribe", "t", 1);
     for malformed in [&b"\x82\xA1a"[..], b"\x01\x02", b"\xDD\xFF\xFF\xFF\xFF", b"", &[0x91; 200]] {
-        server.ask(post("/api/publish/t", MSGPACK_TYPE, malformed)).expect_refusal(400, "MessagePack");
+        server
+            .ask(post("/api/publish/t", MSGPACK_TYPE, malformed))
+            .expect_refusal(400, "MessagePack");
     }
     let header = "Content-Type: Application/X-MsgPack; v=1\r\n";
     server.ask(post("/api/publish/t", header, b"\x92\xA2\"\n\xC4\x01\xFF")).expect_published(1);
@@ -132,11 +145,13 @@ fn messagepack_reaches_every_door_as_json_and_is_checked_first() {
 #[test]
 fn the_command_tails_a_view() {
     let server = TestServer::start();
-    let arguments = ["sub", "t", "--count", "1", "--where", r#"{"n":{"$gt":0}}"#, "--select", "n, absent"];
+    let arguments =
+        ["sub", "t", "--count", "1", "--where", r#"{"n":{"$gt":0}}"#, "--select", "n, absent"];
     let mut tail = Program::client(&server.url(), &arguments, b"");
     tail.wait_for_log("subscribed to");
     server.connect("/ws").send_all([publish("t", r#"{"n":0}"#), publish("t", ERROR)]);
     tail.expect_success();
     assert_eq!(tail.stdout(), viewed("t", 1, r#"{"n":1}"#) + "\n");
-    Program::client(&server.url(), &["sub", "t", "--where", "level=error"], b"").expect_exit(2, "where");
+    Program::client(&server.url(), &["sub", "t", "--where", "level=error"], b"")
+        .expect_exit(2, "where");
 }
