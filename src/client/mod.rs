@@ -14,11 +14,11 @@ use std::io::{self, ErrorKind};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
-/// Tries each of a host's addresses, for `timeout` at most.
-fn dial(host: impl ToSocketAddrs, timeout: Duration) -> io::Result<TcpStream> {
+/// Tries each of a host's addresses in turn, and gives each `attempt_timeout`.
+pub fn dial(host: impl ToSocketAddrs, attempt_timeout: Duration) -> io::Result<TcpStream> {
     let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
     for address in host.to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, timeout));
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, attempt_timeout));
     }
     let stream = outcome?;
     stream.set_nodelay(true)?;

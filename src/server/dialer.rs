@@ -2,13 +2,14 @@
 //! happen here, and the cores are given only connected sockets.
 
 use std::io;
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::rate::Rate;
 use super::{Error, Node};
+use crate::client;
 use crate::cluster::Member;
 use crate::cluster::membership::{Access, ClusterUrl, Watch};
 
@@ -69,12 +70,7 @@ impl Dialer {
 }
 
 fn connect(address: &str) -> io::Result<TcpStream> {
-    let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
-    for address in address.to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
-    }
-    let stream = outcome?;
-    stream.set_nodelay(true)?;
+    let stream = client::dial(address, CONNECT_TIMEOUT)?;
     stream.set_nonblocking(true)?;
     Ok(stream)
 }

@@ -6,6 +6,8 @@ mod rig;
 
 use std::thread;
 
+use fanfare::internals::membership::{Member, Roles};
+use fanfare::internals::protocol::link::NodeId;
 use fanfare::{Producer, ProducerConfig, ProducerError};
 
 use crate::support::command::{acknowledgement, delivery, unsubscribe};
@@ -164,10 +166,38 @@ fn a_bad_publish_fails_alone() {
         let outcomes = [100, 101, 99].map(|len| producer.publish("a", numbered(len, len)));
         let [fits, over, later] = outcomes.map(|accepted| accepted?.wait());
         assert_eq!((fits, later), (Ok(()), Ok(())));
-        assert!(matches!(over, Err(ProducerError::TooLarge(why)) if why.contains("max-message")));
+        assert!(
+            matches!(over, Err(ProducerError::TooLarge(by)) if by[0].reason.contains("max-message"))
+        );
         [100, 99].into_iter().for_each(|len| member.expect(numbered(len, len)));
     }
     assert_eq!((worker.stats().links_opened, worker.stats().lapses), (1, 0));
+}
+
+#[test]
+fn errors_name_every_worker_that_lacks_a_message_and_each_clone_hears() {
+    let named = |outcome: Result<(), ProducerError>| match outcome {
+        Err(ProducerError::TooLarge(workers)) => ("too large", workers.len()),
+        Err(ProducerError::Unconfirmed(workers)) => ("unconfirmed", workers.len()),
+        other => panic!("{other:?}"),
+    };
+    let rig = Rig::start();
+    let workers = [(); 2].map(|()| rig.worker_with(|config| config.max_message = 100));
+    let _members = workers.each_ref().map(|worker| worker.connect("/room/a"));
+    let (_socket, address) = rig::refusing_address();
+    let _absent = rig.list(Member { id: NodeId(1), address, roles: Roles::Both });
+    let producer = rig.producer();
+    let earlier = producer.clone();
+
+    // The first is held while the links open, and the second is refused as it is published.
+    assert_eq!(named(producer.publish("a", [0; 101]).unwrap().wait()), ("unconfirmed", 3));
+    assert_eq!(named(producer.publish("a", [0; 101]).map(drop)), ("too large", 2));
+    let later = producer.clone();
+    for clone in [&producer, &earlier, &later] {
+        assert_eq!(named(clone.flush()), ("unconfirmed", 3));
+        assert_eq!(clone.flush(), Ok(()));
+    }
+    assert_eq!(producer.clone().flush(), Ok(()));
 }
 
 #[test]

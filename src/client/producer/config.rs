@@ -7,6 +7,7 @@ use super::ProducerError;
 use crate::protocol::Secret;
 
 const LONGEST_WRITE_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+const LONGEST_DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Settings for [`Producer::connect_with`](super::Producer::connect_with). Start from
 /// [`ProducerConfig::default`], and change the fields that matter.
@@ -37,6 +38,12 @@ impl Default for ProducerConfig {
 }
 
 impl ProducerConfig {
+    /// For one address. A link has the write timeout to open, so an address that drops packets
+    /// must leave time for the name's next.
+    pub(super) fn dial_timeout(&self) -> Duration {
+        LONGEST_DIAL_TIMEOUT.min(self.write_timeout / 3)
+    }
+
     pub(super) fn validate(&self) -> Result<(), ProducerError> {
         let why = if self.max_unconfirmed == 0 {
             "max_unconfirmed must be more than 0"
@@ -46,5 +53,34 @@ impl ProducerConfig {
             return Ok(());
         };
         Err(ProducerError::Config(why.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+
+    use socket2::{Domain, Socket, Type};
+
+    use super::*;
+    use crate::client::dial;
+
+    #[test]
+    fn an_address_that_drops_packets_leaves_time_for_the_next() {
+        assert_eq!(ProducerConfig::default().dial_timeout(), Duration::from_secs(2));
+        let write_timeout = Duration::from_millis(600);
+        let timeout = ProducerConfig { write_timeout, ..Default::default() }.dial_timeout();
+        assert!(2 * timeout < write_timeout);
+
+        // A listener whose backlog is full answers no more connections.
+        let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+        let full = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        full.bind(&any_port.into()).and_then(|()| full.listen(1)).unwrap();
+        let silent = full.local_addr().unwrap().as_socket().unwrap();
+        let fill = |_| TcpStream::connect_timeout(&silent, timeout).ok();
+        let _backlog: Vec<_> = (0..16).map_while(fill).collect();
+        let listener = TcpListener::bind(any_port).unwrap();
+        let addresses = [silent, listener.local_addr().unwrap()];
+        assert_eq!(dial(&addresses[..], timeout).unwrap().peer_addr().unwrap(), addresses[1]);
     }
 }

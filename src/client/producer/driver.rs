@@ -60,7 +60,7 @@ impl Shared {
 }
 
 pub fn start(fleet: Fleet) -> io::Result<(Arc<Shared>, JoinHandle<()>)> {
-    let (poll, dial_timeout) = (Poll::new()?, fleet.common.config.write_timeout);
+    let (poll, dial_timeout) = (Poll::new()?, fleet.common.config.dial_timeout());
     let state =
         State { fleet, room_waiters: Slab::new(), dialed: Vec::new(), attends_to: Urgency::Now };
     let alarm = mio::Waker::new(poll.registry(), ALARM)?;

@@ -1,4 +1,7 @@
 use std::fmt;
+use std::mem::discriminant;
+
+use crate::cluster::Member;
 
 /// Why a [`Producer`](super::Producer) could not connect, or a publish failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -10,18 +13,19 @@ pub enum ProducerError {
     /// The master or etcd gave no list of workers.
     #[error("{0}")]
     Membership(String),
-    /// The topic cannot be published to, or the payload is not the JSON that it should be. Nothing
-    /// was sent.
+    /// The topic cannot be published to, or the payload is not the JSON that it should be, or is
+    /// more than any worker can be set to take. Nothing was sent.
     #[error("{0}")]
     Invalid(String),
-    /// The payload is over the `--max-message` of a worker that wants it. From a confirm, this may
-    /// mean that workers with a higher limit have the message.
-    #[error("{0}")]
-    TooLarge(String),
+    /// The payload is over the `--max-message` of these workers. From a publish, nothing was sent.
+    /// From a confirm or a flush, every other worker that wants the message has it.
+    #[error("too large for {}", list(.0))]
+    TooLarge(Vec<WorkerFailure>),
     /// Too many bytes await their confirms. Nothing was sent.
     #[error("too many bytes await their confirms")]
     Full,
     /// These workers may or may not have the message. Every other worker that wants it has it.
+    /// If it was also too large for some, they are among these.
     #[error("not confirmed by {}", list(.0))]
     Unconfirmed(Vec<WorkerFailure>),
     /// The producer's thread could not start, or cannot go on.
@@ -41,6 +45,12 @@ pub struct WorkerFailure {
     pub reason: String,
 }
 
+impl WorkerFailure {
+    pub(super) fn new(member: &Member, reason: String) -> Self {
+        Self { id: member.id.to_string(), address: member.address.clone(), reason }
+    }
+}
+
 impl fmt::Display for WorkerFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "worker {} at {} ({})", self.id, self.address, self.reason)
@@ -52,14 +62,33 @@ fn list(workers: &[WorkerFailure]) -> String {
 }
 
 impl ProducerError {
-    /// Joins two failures of one message. One that a retry cannot cure hides the other.
+    /// Joins two failures at workers, and names each worker once. `Unconfirmed` prevails, since it
+    /// promises less.
     pub(super) fn and(self, other: Self) -> Self {
-        match (self, other) {
-            (Self::Unconfirmed(mut workers), Self::Unconfirmed(more)) => {
-                workers.extend(more);
-                Self::Unconfirmed(workers)
+        let (mut first, second) = match (&self, &other) {
+            (Self::TooLarge(_), Self::Unconfirmed(_)) => (other, self),
+            _ => (self, other),
+        };
+        if let Self::Unconfirmed(workers) | Self::TooLarge(workers) = &mut first {
+            for worker in second.workers() {
+                if workers.iter().all(|known| known.id != worker.id) {
+                    workers.push(worker.clone());
+                }
             }
-            (Self::Unconfirmed(_), lasting) | (lasting, _) => lasting,
+        }
+        first
+    }
+
+    /// Whether the two differ at most in their reasons.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        let [own, others] = [self, other].map(|it| it.workers().iter().map(|worker| &worker.id));
+        discriminant(self) == discriminant(other) && own.eq(others)
+    }
+
+    fn workers(&self) -> &[WorkerFailure] {
+        match self {
+            Self::Unconfirmed(workers) | Self::TooLarge(workers) => workers,
+            _ => &[],
         }
     }
 }

@@ -48,10 +48,7 @@ impl Fleet {
         let mut unknown: HashMap<_, _> = gateways.map(|member| (member.id, member)).collect();
         for (_, worker) in &mut self.workers {
             let listed = unknown.remove(&worker.member.id);
-            worker.is_listed = listed.is_some();
-            if let Some(member) = listed {
-                worker.member = member;
-            }
+            worker.relist(listed, &mut self.common, &mut self.orders, now);
         }
         self.workers.retain(|_, worker| !worker.is_forgettable());
         for member in unknown.into_values() {
@@ -73,10 +70,16 @@ impl Fleet {
         }
         self.concerned.fill(false);
         self.common.routes.for_each_match(message.topic, |slot| self.concerned[slot] = true);
-        let mut count = 0;
+        let (mut count, mut refusals) = (0, Vec::new());
         for (slot, worker) in &self.workers {
-            self.concerned[slot] = worker.is_concerned(self.concerned[slot], message.payload)?;
+            match worker.is_concerned(self.concerned[slot], message.payload) {
+                Ok(is_concerned) => self.concerned[slot] = is_concerned,
+                Err(refusal) => refusals.push(refusal),
+            }
             count += u32::from(self.concerned[slot]);
+        }
+        if let Some(refusal) = refusals.into_iter().reduce(ProducerError::and) {
+            return Err(refusal);
         }
         if count > 0 && !self.has_room() {
             return Err(ProducerError::Full);

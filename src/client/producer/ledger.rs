@@ -6,6 +6,7 @@ use std::task::Waker;
 use slab::Slab;
 
 use super::confirm::{Lines, Page};
+use super::failures::Failures;
 use super::{Confirm, ProducerError};
 
 const LINES: usize = Lines::BITS as usize;
@@ -37,7 +38,7 @@ pub struct Ledger {
     /// The sheets that have settled lines which their pages do not show yet.
     with_news: Vec<usize>,
     awaited_bytes: usize,
-    first_failure: Option<Arc<ProducerError>>,
+    pub failures: Failures,
 }
 
 impl Ledger {
@@ -65,7 +66,7 @@ impl Ledger {
         let sheet = &mut self.sheets[key];
         if let Some(error) = failure {
             sheet.page.fail(1 << line, error);
-            self.first_failure.get_or_insert_with(|| error.clone());
+            self.failures.note(error);
         }
         self.awaited_bytes -= bytes;
         sheet.awaited[line] -= 1;
@@ -94,13 +95,9 @@ impl Ledger {
         self.awaited_bytes + (self.sheets.len() - usize::from(self.current.is_some())) * SHEET_BYTES
     }
 
-    /// Confirms that between them cover every message that is not settled.
+    /// Confirms that between them cover just the messages that are not settled.
     pub fn unsettled(&self) -> Vec<Confirm> {
-        self.sheets.iter().map(|(_, sheet)| Confirm::new(&sheet.page, sheet.issued)).collect()
-    }
-
-    /// The first failure since this was last called.
-    pub fn take_failure(&mut self) -> Option<ProducerError> {
-        self.first_failure.take().map(Arc::unwrap_or_clone)
+        let confirm = |sheet: &Sheet| Confirm::new(&sheet.page, sheet.issued & !sheet.settled);
+        self.sheets.iter().map(|(_, sheet)| confirm(sheet)).collect()
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::ledger::Ledger;
 use super::queue::{Queue, Verdict};
 use super::routes::Routes;
-use super::{ProducerConfig, ProducerError};
+use super::{ProducerConfig, ProducerError, WorkerFailure};
 use crate::cluster::{self, Member};
 use crate::protocol::link::{
     Command, Fault, Features, Frame, Handshake, InterestFrame, Key, NodeId, Side, most_frame_bytes,
@@ -111,13 +111,12 @@ impl Link {
     }
 
     pub fn check_size(&self, member: &Member, payload: &[u8]) -> Result<(), ProducerError> {
-        let (len, most, Member { id, address, .. }) = (payload.len(), self.max_message, member);
+        let (len, most) = (payload.len(), self.max_message);
         if len <= most {
             return Ok(());
         }
-        Err(ProducerError::TooLarge(format!(
-            "a payload of {len} bytes is over max-message, {most}, of worker {id} at {address}"
-        )))
+        let reason = format!("a payload of {len} bytes is over its max-message, {most}");
+        Err(ProducerError::TooLarge(vec![WorkerFailure::new(member, reason)]))
     }
 
     pub fn greet(&mut self, worker: NodeId, missed: bool, common: &Common) {

@@ -7,6 +7,7 @@ mod config;
 mod confirm;
 mod driver;
 mod error;
+mod failures;
 mod fleet;
 mod ledger;
 mod link;
@@ -21,6 +22,7 @@ pub use confirm::Confirm;
 pub use error::{ProducerError, WorkerFailure};
 
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -54,12 +56,17 @@ const MOST_PAYLOAD_BYTES: usize = 512 << 20;
 /// accepted. Nothing is retried: a message that may not have reached a worker fails its
 /// [`Confirm`]. Dropping the last clone blocks until all that was accepted is confirmed or has
 /// failed, for the write timeout at most.
-#[derive(Clone)]
-pub struct Producer(Arc<Running>);
+pub struct Producer {
+    running: Arc<Running>,
+    /// How many of the ledger's failures this clone's flushes have covered.
+    seen_failures: AtomicU64,
+}
 
 struct Running {
     shared: Arc<Shared>,
     write_timeout: Duration,
+    /// How many failures the flushes of all clones have covered between them.
+    reported_failures: AtomicU64,
     thread: Option<JoinHandle<()>>,
     /// Only kept, and locked so that it need not be `Sync`.
     watch: Mutex<Option<Watch>>,
@@ -80,10 +87,15 @@ impl Producer {
         let write_timeout = config.write_timeout;
         let (shared, thread) = driver::start(Fleet::new(random_node_id(), config))
             .map_err(|error| ProducerError::Stopped(format!("cannot start a thread: {error}")))?;
-        let running =
-            Running { shared, write_timeout, thread: Some(thread), watch: Mutex::default() };
+        let running = Running {
+            shared,
+            write_timeout,
+            reported_failures: AtomicU64::new(0),
+            thread: Some(thread),
+            watch: Mutex::default(),
+        };
         *lock(&running.watch) = Some(follow_members(url, access, running.shared.clone())?);
-        Ok(Self(Arc::new(running)))
+        Ok(Self { running: Arc::new(running), seen_failures: AtomicU64::new(0) })
     }
 
     /// Accepts a message of any bytes, and returns before it is sent.
@@ -128,23 +140,35 @@ impl Producer {
 
     /// Resolves, on any runtime, when there is room for a publish. Another caller may take it first.
     pub async fn room(&self) {
-        Room::new(&self.0.shared).await;
+        Room::new(&self.running.shared).await;
     }
 
     /// Blocks until every message accepted so far, from any clone, is confirmed or has failed.
     ///
-    /// It returns the first failure since the last flush, so confirms may be dropped unread.
+    /// It fails if one of those does, or if any message has failed since this clone's last flush, so
+    /// confirms may be dropped unread. The error names every worker at fault. A flush hides nothing
+    /// from the other clones that exist, so give each thread that flushes its own.
     pub fn flush(&self) -> Result<(), ProducerError> {
-        let unsettled = self.0.shared.lock().fleet.common.ledger.unsettled();
-        // The ledger keeps the failure, along with those of messages that were settled before.
-        unsettled.into_iter().for_each(|confirm| _ = confirm.wait());
-        self.0.shared.lock().fleet.common.ledger.take_failure().map_or(Ok(()), Err)
+        let Running { shared, reported_failures, .. } = &*self.running;
+        // Before waiting, since another thread may flush this clone meanwhile.
+        let seen = self.seen_failures.load(Relaxed);
+        let unsettled = shared.lock().fleet.common.ledger.unsettled();
+        let awaited = unsettled.into_iter().filter_map(|confirm| confirm.wait().err());
+        let mut errors = Vec::from_iter(awaited.reduce(ProducerError::and));
+
+        let state = shared.lock();
+        let failures = &state.fleet.common.ledger.failures;
+        errors.extend(failures.since(seen));
+        self.seen_failures.store(failures.count(), Relaxed);
+        reported_failures.store(failures.count(), Relaxed);
+        drop(state);
+        errors.into_iter().reduce(ProducerError::and).map_or(Ok(()), Err)
     }
 
     fn offer(&self, message: Message<'_>) -> Result<Confirm, ProducerError> {
-        let mut state = self.0.shared.lock();
+        let mut state = self.running.shared.lock();
         let (confirm, urgency) = state.fleet.publish(message)?;
-        self.0.shared.notify(state, urgency);
+        self.running.shared.notify(state, urgency);
         Ok(confirm)
     }
 
@@ -155,9 +179,18 @@ impl Producer {
                 Err(ProducerError::Full) => {}
                 outcome => return outcome,
             }
-            deadline.get_or_insert_with(|| Instant::now() + self.0.write_timeout);
+            deadline.get_or_insert_with(|| Instant::now() + self.running.write_timeout);
             block_on(self.room(), deadline).ok_or(ProducerError::Full)?;
         }
+    }
+}
+
+/// A new clone's first flush covers the failures that no flush had reported when it was made.
+impl Clone for Producer {
+    fn clone(&self) -> Self {
+        // Not this clone's own mark: if it never flushed, one failure would haunt all made from it.
+        let seen_failures = self.running.reported_failures.load(Relaxed).into();
+        Self { running: self.running.clone(), seen_failures }
     }
 }
 
@@ -215,7 +248,7 @@ fn checked<'a>(
         .map_err(|why| ProducerError::Invalid(format!("bad topic: {why}")))?;
     if payload.len() > MOST_PAYLOAD_BYTES {
         let why = format!("a payload of {} bytes is over any max-message", payload.len());
-        return Err(ProducerError::TooLarge(why));
+        return Err(ProducerError::Invalid(why));
     }
     if kind == Kind::Json {
         let bad = |why: &dyn fmt::Display| ProducerError::Invalid(format!("bad JSON: {why}"));

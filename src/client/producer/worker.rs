@@ -51,7 +51,7 @@ enum Status {
 pub struct Worker {
     slot: usize,
     pub member: Member,
-    pub is_listed: bool,
+    is_listed: bool,
     status: Status,
     queue: Queue,
     /// While there is one, messages fail with it rather than wait for a link.
@@ -72,6 +72,23 @@ impl Worker {
             failure: None,
             has_missed,
             backoff: FIRST_BACKOFF,
+        }
+    }
+
+    /// Takes its entry in the latest list, if it has one.
+    pub fn relist(
+        &mut self,
+        listed: Option<Member>,
+        common: &mut Common,
+        orders: &mut Orders,
+        now: Instant,
+    ) {
+        self.is_listed = listed.is_some();
+        match listed {
+            Some(member) => self.member = member,
+            // A redial holds no messages, and would fail every publish for as long as it hangs.
+            None if self.failure.is_some() => self.end_link(End::Orderly, common, orders, now),
+            None => {}
         }
     }
 
@@ -209,11 +226,11 @@ impl Worker {
     }
 
     fn report(&self, fault: &Fault) -> Arc<ProducerError> {
-        let (id, address) = (self.member.id.to_string(), self.member.address.clone());
+        let failure = WorkerFailure::new(&self.member, fault.to_string());
         if self.failure.is_none() {
+            let WorkerFailure { id, address, .. } = &failure;
             tracing::warn!(worker = id, address, "the producer has no link: {fault}");
         }
-        let failure = WorkerFailure { id, address, reason: fault.to_string() };
         Arc::new(ProducerError::Unconfirmed(vec![failure]))
     }
 }

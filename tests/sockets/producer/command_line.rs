@@ -16,7 +16,7 @@ fn pub_sends_a_body_or_lines_and_makes_a_lapse_only_if_it_is_killed() {
     Program::spawn(command().arg("plain"), b"").expect_success();
     Program::spawn(&mut command(), "\u{FEFF}[1]\r\n\r\n2".as_bytes()).expect_success();
     let lines = format!("3\n{}\n", "x".repeat(101));
-    Program::spawn(&mut command(), lines.as_bytes()).expect_exit(1, "line 2: a payload of 103");
+    Program::spawn(&mut command(), lines.as_bytes()).expect_exit(1, "line 2: too large for worker");
     for body in [r#""plain""#, "[1]", "2", "3"] {
         subscriber.expect(delivery("a", body));
     }

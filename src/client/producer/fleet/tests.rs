@@ -240,6 +240,24 @@ fn a_worker_is_forgotten_once_it_is_neither_linked_nor_listed() {
 }
 
 #[test]
+fn a_worker_that_is_delisted_while_a_redial_hangs_is_forgotten_at_once() {
+    for is_connected in [false, true] {
+        let mut script = Script::linked();
+        script.break_link(script.link());
+        script.pass(LONGER_THAN_ANY_BACKOFF);
+        assert_eq!(outcome(&mut script.publish("a")), failed("it broke"));
+        let redial = script.link();
+        assert!(!is_connected || script.fleet.connected(redial));
+        script.list(false);
+        assert!(
+            matches!(script.fleet.orders.list[..], [Order::HangUp { link, .. }] if link == redial)
+        );
+        assert_eq!(outcome(&mut script.publish("a")), Some(Ok(())));
+        assert!(script.fleet.workers.is_empty() && !script.fleet.connected(redial));
+    }
+}
+
+#[test]
 fn a_worker_that_has_left_fails_nothing_though_it_is_still_listed() {
     let mut script = Script::linked();
     let mut before = script.publish("a");

@@ -1,0 +1,71 @@
+//! The failures that a flush reports, though their confirms may be gone.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::ProducerError;
+
+/// Beyond this the oldest is dropped. Whoever has not seen it still learns of the later ones.
+const MOST_KEPT: usize = 4096;
+
+/// Reading takes nothing away, so that one reader cannot hide a failure from another.
+#[derive(Default)]
+pub struct Failures {
+    /// The latest of each kind at each worker, with its number, in the order of those.
+    kept: VecDeque<(u64, Arc<ProducerError>)>,
+}
+
+impl Failures {
+    /// How many there have ever been.
+    pub fn count(&self) -> u64 {
+        self.kept.back().map_or(0, |(number, _)| *number)
+    }
+
+    pub fn note(&mut self, error: &Arc<ProducerError>) {
+        let number = self.count() + 1;
+        let earlier = self.kept.iter().rposition(|(_, kept)| kept.is_like(error));
+        if let Some(index) = earlier.or((self.kept.len() == MOST_KEPT).then_some(0)) {
+            self.kept.remove(index);
+        }
+        self.kept.push_back((number, error.clone()));
+    }
+
+    /// Those since [`count`](Self::count) returned `seen`.
+    pub fn since(&self, seen: u64) -> impl Iterator<Item = ProducerError> {
+        let unseen = self.kept.partition_point(|(number, _)| *number <= seen);
+        self.kept.range(unseen..).map(|(_, error)| (**error).clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::client::WorkerFailure;
+
+    fn at(id: usize) -> Vec<WorkerFailure> {
+        vec![WorkerFailure { id: id.to_string(), address: "h:1".into(), reason: "why".into() }]
+    }
+
+    #[test]
+    fn joined_failures_name_each_worker_once_and_unconfirmed_prevails() {
+        use ProducerError::{TooLarge, Unconfirmed};
+        let mut failures = Failures::default();
+        for error in [TooLarge(at(1)), Unconfirmed(at(2)), TooLarge(at(2)), TooLarge(at(3))] {
+            failures.note(&Arc::new(error));
+        }
+        let since = |seen| failures.since(seen).reduce(ProducerError::and);
+        assert_eq!(since(0), Some(Unconfirmed([2, 1, 3].map(at).concat())));
+        assert_eq!(since(2), Some(TooLarge([2, 3].map(at).concat())));
+        assert_eq!(since(failures.count()), None);
+    }
+
+    #[test]
+    fn only_so_many_are_kept_and_repeats_push_out_no_other() {
+        let mut failures = Failures::default();
+        for id in (0..=MOST_KEPT).chain([MOST_KEPT; 10]) {
+            failures.note(&Arc::new(ProducerError::Unconfirmed(at(id))));
+        }
+        assert_eq!(failures.since(0).count(), MOST_KEPT);
+        assert_eq!(failures.since(0).next(), Some(ProducerError::Unconfirmed(at(1))));
+    }
+}
