@@ -119,18 +119,18 @@ export class Producer {
    */
   #admit(message) {
     if (this.#closing) throw new ProducerError("closed", "the producer is closed");
-    if (this.#budget.isFull) {
+    if (!this.#hasPublished) for (const worker of this.#workers.values()) worker.dial();
+    this.#hasPublished = true;
+    const workers = [...this.#workers.values()].filter((worker) => worker.mayWant(message));
+    const excesses = workers.flatMap((worker) => worker.excess(message) ?? []);
+    if (excesses.length > 0) throw failure("too_large", excesses);
+    if (workers.length > 0 && this.#budget.isFull) {
       const most = this.#options.maxUnconfirmedBytes;
       throw new ProducerError(
         "overloaded",
         `${most} bytes are unconfirmed; await ready() for room`,
       );
     }
-    if (!this.#hasPublished) for (const worker of this.#workers.values()) worker.dial();
-    this.#hasPublished = true;
-    const workers = [...this.#workers.values()].filter((worker) => worker.mayWant(message));
-    const excesses = workers.flatMap((worker) => worker.excess(message) ?? []);
-    if (excesses.length > 0) throw failure("too_large", excesses);
     return workers;
   }
 

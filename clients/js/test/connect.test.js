@@ -1,28 +1,11 @@
 // URLs, options, and membership that is not what it should be.
 
 import assert from "node:assert/strict";
-import { once } from "node:events";
-import { createServer } from "node:http";
 import { test } from "node:test";
 
 import { Producer } from "../producer/index.js";
 import { parseClusterUrl } from "../producer/membership/url.js";
-import { PATIENCE, listen } from "./support.js";
-
-/** @import { RequestListener } from "node:http" */
-/** @import { AddressInfo } from "node:net" */
-/** @import { TestContext } from "node:test" */
-
-/**
- * @param {TestContext} t
- * @param {RequestListener} listener
- */
-async function serveHttp(t, listener) {
-  const server = createServer(listener);
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  t.after(() => server.close().closeAllConnections());
-  return `127.0.0.1:${/** @type {AddressInfo} */ (server.address()).port}`;
-}
+import { PATIENCE, listen, serveHttp } from "./support.js";
 
 test("URLs have defaults, and are percent-decoded", () => {
   const h = { host: "h", port: 2379 };

@@ -75,6 +75,7 @@ test("unconfirmed bytes are bounded, and waiters take turns", PATIENCE, async (t
   const { producer, link } = await linked(t, { maxUnconfirmedBytes: 100 });
   const first = producer.publish("a", 0);
   await assert.rejects(producer.publish("a", "refused"), { code: "overloaded" });
+  await producer.publish("unwanted", "needs no room");
   const others = [1, 2, 3].map(async (body) => {
     await producer.ready();
     await producer.publish("a", body);

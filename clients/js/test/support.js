@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { on, once } from "node:events";
+import * as http from "node:http";
 import { createServer } from "node:net";
 
 import { Producer } from "../producer/index.js";
@@ -153,6 +154,17 @@ export async function listen(t, roles = ["gateway", "router"]) {
   const address = `127.0.0.1:${/** @type {AddressInfo} */ (server.address()).port}`;
   const accept = async () => new Peer((await connections.next()).value[0], id).readGreeting();
   return { member: { id, address, roles }, sockets, accept };
+}
+
+/**
+ * @param {TestContext} t
+ * @param {http.RequestListener} listener
+ */
+export async function serveHttp(t, listener) {
+  const server = http.createServer(listener);
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  t.after(() => server.close().closeAllConnections());
+  return `127.0.0.1:${/** @type {AddressInfo} */ (server.address()).port}`;
 }
 
 /** @typedef {Awaited<ReturnType<typeof listen>>} Listener */
