@@ -6,8 +6,8 @@ import { join } from "node:path";
 import { describe, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { LOGIN, SignalledProgram, startEtcd } from "./support/etcd.js";
-import { FANFARE, PATIENCE, Program } from "./support/index.js";
+import { LOGIN, startEtcd } from "./support/etcd.js";
+import { FANFARE, PATIENCE, Program, startServer } from "./support/index.js";
 
 /** @import { TestContext } from "node:test" */
 /** @typedef {Awaited<ReturnType<typeof startEtcd>>} Etcd */
@@ -23,12 +23,9 @@ const PAST_LEASE_MS = 6500;
  * @param {string[]} [flags]
  */
 async function startWorker(t, url, flags = []) {
-  const program = new SignalledProgram(t, FANFARE, [
-    ...["serve", "--listen", "127.0.0.1:0", "--cores", "1", "--no-pin"],
-    ...["--cluster", url, "--cluster-listen", "127.0.0.1:0", ...flags],
-  ]);
-  const [, address] = await program.printed("stderr", /listening address=(127\.0\.0\.1:\d+)\s/);
-  return Object.assign(program, { url: `ws://${address}` });
+  const joining = ["--cluster", url, "--cluster-listen", "127.0.0.1:0"];
+  const server = await startServer(t, [...joining, ...flags]);
+  return Object.assign(server.program, { url: server.url });
 }
 
 /**
@@ -95,7 +92,7 @@ describe("membership in etcd", { concurrency: 4 }, () => {
     const [stopped, killed] = [await startWorker(t, etcd.url), await startWorker(t, etcd.url)];
     await listed(t, 3, etcd.url);
     await assertLinked(t, staying, killed);
-    await stopped.signal("SIGTERM");
+    stopped.signal("SIGTERM");
     await stopped.succeeded();
     assert.equal((await leases(etcd)).length, 2);
 
@@ -110,7 +107,7 @@ describe("membership in etcd", { concurrency: 4 }, () => {
       const worker = await startWorker(t, etcd.url);
       const [line] = await listed(t, 1, etcd.url);
 
-      await etcd.members[0].signal(signal);
+      etcd.members[0].signal(signal);
       await sleep(PAST_LEASE_MS);
       assert.deepEqual(await listed(t, 1, etcd.url), [line]);
       assert.doesNotMatch(worker.stderr, /lease in etcd was lost/);
@@ -160,7 +157,7 @@ describe("membership in etcd", { concurrency: 4 }, () => {
     const worker = await startWorker(t, etcd.url);
     await listed(t, 1, etcd.url);
 
-    await worker.signal("SIGSTOP");
+    worker.signal("SIGSTOP");
     await member.kill();
     await member.start();
     const newcomer = await startWorker(t, etcd.url);
@@ -169,7 +166,7 @@ describe("membership in etcd", { concurrency: 4 }, () => {
     }
     const { header } = JSON.parse(await etcd.etcdctl("put", "other", "1", "--write-out", "json"));
     await etcd.etcdctl("compact", `${header.revision}`);
-    await worker.signal("SIGCONT");
+    worker.signal("SIGCONT");
     await assertLinked(t, worker, newcomer);
   });
 
@@ -204,7 +201,7 @@ describe("membership in etcd", { concurrency: 4 }, () => {
     assert.equal(await etcd.etcdctl("del", "--prefix", PREFIX), "2\n");
     await listed(t, 2, etcd.url);
     for (const worker of workers) {
-      await worker.signal("SIGTERM");
+      worker.signal("SIGTERM");
       await worker.succeeded();
       assert.doesNotMatch(worker.stderr, /p@ss|p%40ss|cannot use etcd/);
     }

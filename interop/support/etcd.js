@@ -18,33 +18,11 @@ const ETCD_TOOLS = join(TOOLS, "etcd/bin");
 export const LOGIN = { user: "fanfare", password: "p@ss:w/rd? 100%" };
 const ROOT = "root:root-password";
 
-/** A program that can be sent signals. */
-export class SignalledProgram extends Program {
-  /**
-   * @param {TestContext} t
-   * @param {string} command
-   * @param {string[]} args
-   */
-  constructor(t, command, args) {
-    super(t, "/bin/sh", ["-c", 'echo "pid $$" >&2 && exec "$0" "$@"', command, ...args]);
-  }
-
-  /** @param {NodeJS.Signals} name */
-  async signal(name) {
-    const [, pid] = await this.printed("stderr", /^pid (\d+)\n/);
-    this.assertRunning();
-    process.kill(Number(pid), name);
-  }
-
-  /** Sends SIGKILL, and waits for the end. */
-  async kill() {
-    await this.signal("SIGKILL");
-    await this.succeeded().catch(() => {});
-  }
-}
+/** @type {Set<number>} */
+const issuedPorts = new Set();
 
 class Member {
-  /** @type {SignalledProgram | undefined} */
+  /** @type {Program | undefined} */
   #program;
   #t;
   #folder;
@@ -65,7 +43,7 @@ class Member {
 
   /** Starts it on the same ports and data, and waits until it serves, which takes a majority. */
   async start() {
-    this.#program = new SignalledProgram(this.#t, join(ETCD_TOOLS, "etcd"), this.#flags);
+    this.#program = new Program(this.#t, join(ETCD_TOOLS, "etcd"), this.#flags);
     await this.#program.printed("stderr", /serving (insecure )?client requests on/);
   }
 
@@ -74,8 +52,8 @@ class Member {
   }
 
   /** @param {NodeJS.Signals} name SIGSTOP freezes it, and SIGCONT thaws it. */
-  async signal(name) {
-    await this.#program?.signal(name);
+  signal(name) {
+    this.#program?.signal(name);
   }
 
   /** Removes the data of a member that has been killed. */
@@ -145,13 +123,17 @@ export async function startEtcd(t, { size = 1, auth = false, tls = false, flags 
 
 /**
  * Members must know each other's ports beforehand, and keep them when they restart. So these lie
- * below the range from which the system picks, where no outgoing connection will take one.
+ * below the range from which the system picks, where no outgoing connection will take one. None is
+ * given out twice, since a test may still be dialling a program that it has killed.
  * @param {number} count
  */
-async function freePorts(count) {
+export async function freePorts(count) {
   const probes = [];
   while (probes.length < count) {
-    const probe = createServer().listen(10_000 + Math.floor(Math.random() * 20_000), HOST);
+    const port = 10_000 + Math.floor(Math.random() * 20_000);
+    if (issuedPorts.has(port)) continue;
+    issuedPorts.add(port);
+    const probe = createServer().listen(port, HOST);
     try {
       await once(probe, "listening");
       probes.push(probe);

@@ -91,6 +91,22 @@ export class Program {
     return this.stdout;
   }
 
+  get pid() {
+    return this.#child.pid;
+  }
+
+  /** @param {NodeJS.Signals} name */
+  signal(name) {
+    this.assertRunning();
+    this.#child.kill(name);
+  }
+
+  /** Sends SIGKILL, and waits for the end. */
+  async kill() {
+    this.signal("SIGKILL");
+    await this.#ended;
+  }
+
   assertRunning() {
     if (this.#outcome !== undefined) this.#fail();
   }
