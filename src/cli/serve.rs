@@ -9,9 +9,9 @@ use clap::{Args, ValueEnum};
 
 use super::cluster::AccessOptions;
 use super::process::{StopSignals, start_logging};
-use super::{Failure, units};
+use super::{Failure, secrets, units};
 use crate::reactor::os;
-use crate::{Backend, Config, Roles, Server};
+use crate::{Backend, Config, Roles, Secret, Server};
 
 /// Run a server
 ///
@@ -25,6 +25,16 @@ pub struct Serve {
     /// The address for Redis clients [default: none]
     #[arg(long, env = "FANFARE_REDIS_LISTEN", value_name = "ADDR", value_parser = units::address)]
     redis_listen: Option<SocketAddr>,
+    /// The address for Fluent Bit, Fluentd and Docker's log driver [default: none]
+    #[arg(long, env = "FANFARE_FLUENT_LISTEN", value_name = "ADDR", value_parser = units::address)]
+    fluent_listen: Option<SocketAddr>,
+    /// The shared key that those senders must prove; may repeat, while it is being changed
+    #[arg(long, env = "FANFARE_FLUENT_KEY", value_name = "KEY")]
+    #[arg(hide_env_values = true, allow_hyphen_values = true)]
+    fluent_key: Vec<Secret>,
+    /// A file with such a key on each line; may repeat
+    #[arg(long, env = "FANFARE_FLUENT_KEY_FILE", value_name = "FILE")]
+    fluent_key_file: Vec<PathBuf>,
     /// The number of event loops [default: one for each CPU that the process may use]
     #[arg(long, env = "FANFARE_CORES", value_name = "N", value_parser = units::count::<usize>)]
     cores: Option<usize>,
@@ -159,6 +169,8 @@ impl Serve {
         Ok(Config {
             listen: self.listen.unwrap_or(default.listen),
             redis_listen: self.redis_listen,
+            fluent_listen: self.fluent_listen,
+            fluent_key: secrets::read("fluent-key", &self.fluent_key, &self.fluent_key_file)?,
             cores: self.cores,
             no_pin: self.no_pin.unwrap_or(default.no_pin),
             backend: match self.backend {

@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O, reads a clock, or knows who else is connected.
 
+pub mod fluent;
 mod format;
 pub mod http;
 pub mod json;

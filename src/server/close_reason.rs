@@ -28,11 +28,13 @@ pub enum CloseReason {
     Dismissed,
     /// Its door has logged why.
     LinkFault,
+    /// A Fluent sender sent what cannot be accepted. Its door knows what.
+    FluentFault,
 }
 
 impl CloseReason {
     /// The names under which closes are counted and logged.
-    pub const NAMES: [&str; 15] = [
+    pub const NAMES: [&str; 16] = [
         "requested",
         "disconnected",
         "refused",
@@ -48,6 +50,7 @@ impl CloseReason {
         "http_on_redis_port",
         "dismissed",
         "link_fault",
+        "fluent_fault",
     ];
 
     /// Its place in [`NAMES`](Self::NAMES).
@@ -68,6 +71,7 @@ impl CloseReason {
             Self::WrongProtocol => 12,
             Self::Dismissed => 13,
             Self::LinkFault => 14,
+            Self::FluentFault => 15,
         }
     }
 
@@ -105,7 +109,8 @@ impl CloseReason {
             | Self::HandshakeTimeout
             | Self::Idle
             | Self::WrongProtocol
-            | Self::LinkFault => return None,
+            | Self::LinkFault
+            | Self::FluentFault => return None,
             Self::Violation(violation) => (violation.close_code(), violation.text()),
             Self::RateLimited => (code::POLICY, "rate_limited"),
             Self::SlowConsumer => (code::SLOW_CONSUMER, "slow consumer"),

@@ -40,6 +40,10 @@ pub struct Config {
     pub listen: SocketAddr,
     /// The address for Redis clients, if there is to be one.
     pub redis_listen: Option<SocketAddr>,
+    /// The address for senders of the Fluent Forward protocol, if there is to be one.
+    pub fluent_listen: Option<SocketAddr>,
+    /// Those have to prove one of these, if there are any.
+    pub fluent_key: Vec<Secret>,
     /// The number of event loops. `None` means one for each CPU that the process may use.
     pub cores: Option<usize>,
     /// Leaves the cores' threads free to move between CPUs.
@@ -103,6 +107,8 @@ impl Default for Config {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 6020).into(),
             redis_listen: None,
+            fluent_listen: None,
+            fluent_key: Vec::new(),
             cores: None,
             no_pin: false,
             backend: Backend::Auto,
@@ -145,6 +151,7 @@ impl Config {
         [
             (Entrance::Web, Some(self.listen)),
             (Entrance::Redis, self.redis_listen),
+            (Entrance::Fluent, self.fluent_listen),
             (Entrance::Cluster, links),
         ]
         .into_iter()
@@ -175,6 +182,7 @@ impl Config {
             let flag = match entrance {
                 Entrance::Web => "listen",
                 Entrance::Redis => "redis-listen",
+                Entrance::Fluent => continue,
                 _ => {
                     self.validate_links(address)?;
                     continue;
@@ -206,6 +214,7 @@ impl Config {
             "--cluster-listen, --advertise and --role need --cluster".into()
         })?;
         Redactor::new(&self.redact).map_err(Error::Config)?;
+        self.validate_fluent()?;
         self.validate_amounts()?;
         self.validate_times()
     }
@@ -233,6 +242,22 @@ impl Config {
         require(self.role.is_gateway() || self.redis_listen.is_none(), || {
             "--role router has no clients, so it takes no --redis-listen".into()
         })
+    }
+
+    fn validate_fluent(&self) -> Result<(), Error> {
+        let has_key = !self.fluent_key.is_empty();
+        let Some(address) = self.fluent_listen else {
+            return require(!has_key, || "--fluent-key needs --fluent-listen".into());
+        };
+        require(
+            address.ip().to_canonical().is_loopback() || has_key || self.allow_anonymous,
+            || {
+                format!(
+                    "--fluent-listen {address} is not a loopback address, and anyone who reaches it could \
+                 publish; add --fluent-key, or --allow-anonymous if that is intended"
+                )
+            },
+        )
     }
 
     fn validate_amounts(&self) -> Result<(), Error> {

@@ -25,6 +25,10 @@ use crate::reactor::{Io, Token};
 const LINGER: Duration = Duration::from_secs(10);
 const RESUME_GRACE: Duration = Duration::from_secs(1);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+/// Enough to name each of a few senders that fail together, in one such interval.
+const MOST_SENDER_WARNINGS: u32 = 5;
+/// Nothing is decompressed once a phase of a turn has lasted this long, whoever took the time.
+const INFLATING_TIME: Duration = Duration::from_millis(10);
 
 pub enum Connection {
     Open(Open),
@@ -78,9 +82,11 @@ impl Core {
         self.fanout.add_socket(token);
         io.timers.set(token, io.now() + self.node.config.handshake_timeout);
         // These doors speak first. A refused Redis client may never say anything, nor time out.
-        if !is_admitted && entrance != Entrance::Web {
+        let is_refused = !is_admitted && entrance != Entrance::Web;
+        if is_refused || entrance == Entrance::Fluent {
             self.receive(io, token, &mut []);
-        } else if !self.node.mesh.is_ready() {
+        }
+        if !is_refused && !self.node.mesh.is_ready() {
             self.pause_if_needed(io, token, Waiting::Cluster);
         }
         if self.node.is_stopping() {
@@ -110,6 +116,7 @@ impl Core {
                 let is_holding_input = door.is_holding_input();
                 self.set_reading(io, token, |open| open.is_holding_input = is_holding_input);
             }
+            Door::Fluent(door) if door.is_inflating() => self.inflate(io, token),
             Door::Link(link) => {
                 waiting = None;
                 if !std::mem::replace(&mut link.is_reviewed, true) {
@@ -118,6 +125,38 @@ impl Core {
             }
             _ => {}
         }
+        self.note_holder(held_bytes);
+        if let Some(waiting) = waiting {
+            self.pause_if_needed(io, token, waiting);
+        }
+    }
+
+    /// Decompresses what a Fluent sender has sent. If this turn has no time for all of it, the
+    /// sender is not read, and its timer brings it back here.
+    fn inflate(&mut self, io: &mut Io, token: Token) {
+        let is_paused =
+            matches!(&self.connections[token as usize], Connection::Open(open) if open.is_paused);
+        let (start, end) = (io.now(), io.now() + INFLATING_TIME);
+        let may_work = !is_paused && !self.node.is_swamped() && io.backend.now() < end;
+        let Some((Door::Fluent(door), _, mut intake)) = self.intake(token, start) else { return };
+        let outcome = door.inflate(&mut intake, || may_work && io.backend.now() < end);
+        let (waiting, held_bytes) = (intake.waiting, door.held_bytes());
+        let (has_more, has_input_ended) = (door.is_inflating(), door.has_input_ended);
+        if let Watch::Until(deadline, _) = door.watch(&intake.node.config) {
+            io.timers.set_at_latest(token, deadline);
+        }
+        // Its reads are no measure of the memory that this has stirred up.
+        self.tidying.note_traffic(usize::MAX, start);
+        if let Err(reason) = outcome {
+            return self.close(io, token, reason);
+        }
+        if has_more {
+            // One that had this turn's time comes back after those that had none.
+            io.timers.set_at_latest(token, if may_work { end } else { start });
+        } else if has_input_ended {
+            return self.note_input_ended(io, token);
+        }
+        self.set_reading(io, token, |open| open.is_holding_input = has_more);
         self.note_holder(held_bytes);
         if let Some(waiting) = waiting {
             self.pause_if_needed(io, token, waiting);
@@ -140,16 +179,16 @@ impl Core {
     /// Stops or resumes reading from an open connection. Its deadlines stop with the reading.
     pub(super) fn set_paused(&mut self, io: &mut Io, token: Token, is_paused: bool) {
         let (now, grace) = (io.now(), self.node.config.handshake_timeout.min(RESUME_GRACE));
-        let mut has_resumed = false;
+        let (mut has_resumed, mut is_inflating) = (false, false);
         self.set_reading(io, token, |open| {
             if std::mem::replace(&mut open.is_paused, is_paused) != is_paused {
                 open.liveness.forgive(now);
-                has_resumed = !is_paused;
+                (has_resumed, is_inflating) = (!is_paused, open.door.is_inflating());
             }
         });
         if has_resumed {
             // Its door's deadline may have passed meanwhile, and is renewed by the next read.
-            io.timers.set(token, now + grace);
+            io.timers.set(token, if is_inflating { now } else { now + grace });
         }
     }
 
@@ -200,6 +239,10 @@ impl Core {
             }
             Verdict::Close(reason) => self.close(io, token, reason),
         }
+        if matches!(&self.connections[token as usize], Connection::Open(open) if open.door.is_inflating())
+        {
+            self.inflate(io, token);
+        }
     }
 
     pub(super) fn handle_notice(&mut self, io: &mut Io, token: Token, notice: Notice) {
@@ -232,7 +275,7 @@ impl Core {
 
     /// The peer may have closed only its own half, so it still gets the replies that it is owed.
     pub(super) fn note_input_ended(&mut self, io: &mut Io, token: Token) {
-        if let Some((Door::Http(door), ..)) = self.intake(token, io.now())
+        if let Some((door, ..)) = self.intake(token, io.now())
             && door.defer_end()
         {
             return;
@@ -259,6 +302,17 @@ impl Core {
             tracing::warn!(link, why, "dropped a link");
         }
         let Connection::Open(open) = &self.connections[token as usize] else { return };
+        if let Door::Fluent(door) = &open.door
+            && let Some(why) = door.explain(&reason)
+            && self.close_warnings[CloseReason::FluentFault.index()].allows(
+                MOST_SENDER_WARNINGS,
+                WARNING_INTERVAL,
+                io.now(),
+            )
+        {
+            let sender = door.address.map(tracing::field::display);
+            tracing::warn!(sender, why, "dropped a Fluent sender");
+        }
         if open.is_admitted {
             self.node.release();
         }

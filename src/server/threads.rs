@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use socket2::Socket;
 
 use super::dialer::Dialer;
-use super::doors::Entrance;
+use super::doors::{Entrance, Heartbeats};
 use super::{Backend, Config, Core, Error, Node, Stats};
 use crate::cluster::{self, membership::ClusterUrl};
 use crate::reactor::{self, os};
@@ -25,9 +25,11 @@ pub struct Server {
     node: Arc<Node>,
     address: SocketAddr,
     redis_address: Option<SocketAddr>,
+    fluent_address: Option<SocketAddr>,
     cluster_address: Option<SocketAddr>,
     backend: Backend,
     threads: Vec<JoinHandle<Result<(), Error>>>,
+    heartbeats: Option<Heartbeats>,
 }
 
 /// Stops a [`Server`] from another thread.
@@ -51,8 +53,8 @@ impl Server {
         let (mut listeners, mut addresses) = (Vec::new(), Vec::new());
         for (entrance, wanted) in config.listeners() {
             let (listener, bound) = listen(wanted)?;
-            if entrance == Entrance::Redis {
-                // The Redis protocol has no ping that a server can send.
+            if matches!(entrance, Entrance::Redis | Entrance::Fluent) {
+                // These protocols have no ping that a server can send.
                 os::keep_alive(&listener, config.ping_interval, config.ping_timeout)?;
             }
             listeners.push(listener);
@@ -65,8 +67,16 @@ impl Server {
         let (cluster_url, cluster_address) = (config.cluster_url()?, address_of(Entrance::Cluster));
         let backend = config.backend;
         let node = Node::new(config, cores, cluster::random_node_id());
-        let mut server =
-            Server { node, address, redis_address, cluster_address, backend, threads: Vec::new() };
+        let mut server = Server {
+            node,
+            address,
+            redis_address,
+            fluent_address: address_of(Entrance::Fluent),
+            cluster_address,
+            backend,
+            threads: Vec::new(),
+            heartbeats: None,
+        };
         // The first core goes last, so that the others are there for the connections it accepts.
         for index in (0..cores).rev() {
             let cpu = cpus.iter().copied().cycle().nth(index);
@@ -81,6 +91,10 @@ impl Server {
         if let Some(address) = redis_address {
             tracing::info!(%address, "listening for Redis clients");
         }
+        if let Some(address) = server.fluent_address {
+            server.answer_heartbeats(address);
+            tracing::info!(%address, "listening for Fluent senders");
+        }
         Ok(server)
     }
 
@@ -92,6 +106,11 @@ impl Server {
     /// The same for Redis clients, if [`Config::redis_listen`] was set.
     pub fn redis_addr(&self) -> Option<SocketAddr> {
         self.redis_address
+    }
+
+    /// The same for Fluent senders, if [`Config::fluent_listen`] was set.
+    pub fn fluent_addr(&self) -> Option<SocketAddr> {
+        self.fluent_address
     }
 
     /// The same for links, if [`Config::cluster`] was set.
@@ -118,6 +137,16 @@ impl Server {
     #[doc(hidden)]
     pub fn stats(&self) -> Stats {
         self.node.stats()
+    }
+
+    /// Few senders use UDP, so the others are served even if its port is taken.
+    fn answer_heartbeats(&mut self, address: SocketAddr) {
+        match Heartbeats::start(address, self.node.clone()) {
+            Ok(heartbeats) => self.heartbeats = Some(heartbeats),
+            Err(error) => {
+                tracing::warn!(%address, %error, "cannot answer Fluent heartbeats by UDP")
+            }
+        }
     }
 
     fn join_cluster(&mut self, url: ClusterUrl, bound: SocketAddr) -> Result<(), Error> {

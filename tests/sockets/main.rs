@@ -15,6 +15,7 @@ mod cluster_faults;
 mod cluster_requests;
 mod commands;
 mod conformance;
+mod fluent;
 mod framing;
 mod garbage;
 mod handshake;

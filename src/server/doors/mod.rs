@@ -1,6 +1,7 @@
 //! A door is a protocol that outsiders connect by. Its handler turns a connection's input into ops
 //! in the open bundle. It never writes: even its replies take their place in the order.
 
+mod fluent;
 mod http;
 mod intake;
 mod json;
@@ -9,6 +10,7 @@ mod redis;
 mod sse;
 mod websocket;
 
+pub use fluent::Heartbeats;
 pub use intake::{Intake, Scratches};
 pub use link::{Attention, LinkDoor};
 
@@ -20,6 +22,7 @@ use super::close_reason::CloseReason;
 use super::liveness::Watch;
 use super::{Config, Node};
 use crate::protocol::link::NodeId;
+use fluent::FluentDoor;
 use http::HttpDoor;
 use redis::RedisDoor;
 use sse::SseDoor;
@@ -30,6 +33,7 @@ use websocket::WebSocketDoor;
 pub enum Entrance {
     Web,
     Redis,
+    Fluent,
     Cluster,
     /// This node dialed that worker.
     Dialed(NodeId),
@@ -40,18 +44,20 @@ pub enum Door {
     WebSocket(WebSocketDoor),
     Sse(SseDoor),
     Redis(RedisDoor),
+    Fluent(Box<FluentDoor>),
     Link(Box<LinkDoor>),
 }
 
 impl Door {
     pub fn new(entrance: Entrance, socket: &Socket, node: &Node, now: Instant) -> Self {
-        let link = |dialed| {
-            let address = socket.peer_addr().ok().and_then(|address| address.as_socket());
-            Door::Link(Box::new(LinkDoor::new(dialed, address, node, now)))
-        };
+        let address = || socket.peer_addr().ok().and_then(|address| address.as_socket());
+        let link = |dialed| Door::Link(Box::new(LinkDoor::new(dialed, address(), node, now)));
         match entrance {
             Entrance::Web => Door::Http(HttpDoor::new(now)),
             Entrance::Redis => Door::Redis(RedisDoor::new(node.next_client_id(), now)),
+            Entrance::Fluent => {
+                Door::Fluent(Box::new(FluentDoor::new(address(), &node.config, now)))
+            }
             Entrance::Cluster => link(None),
             Entrance::Dialed(worker) => link(Some(worker)),
         }
@@ -66,6 +72,7 @@ impl Door {
         match self {
             Door::WebSocket(door) => door.receive(input, intake),
             Door::Redis(door) => door.receive(input, intake),
+            Door::Fluent(door) => door.receive(input, intake),
             Door::Link(door) => door.receive(input, intake),
             Door::Sse(_) => Ok(()),
             Door::Http(door) => match door.receive(input, intake)? {
@@ -85,6 +92,7 @@ impl Door {
             Door::WebSocket(_) => Watch::Pings,
             Door::Sse(_) => Watch::Heartbeats,
             Door::Redis(door) => door.watch(config),
+            Door::Fluent(door) => door.watch(config),
             Door::Link(door) => door.watch(config),
         }
     }
@@ -96,7 +104,22 @@ impl Door {
             Door::WebSocket(door) => door.held_bytes(),
             Door::Sse(_) => 0,
             Door::Redis(door) => door.held_bytes(),
+            Door::Fluent(door) => door.held_bytes(),
             Door::Link(door) => door.held_bytes(),
+        }
+    }
+
+    /// Whether it has input that takes more work than one turn may be able to give it.
+    pub fn is_inflating(&self) -> bool {
+        matches!(self, Door::Fluent(door) if door.is_inflating())
+    }
+
+    /// Returns whether the end of the input has to wait for the door, which then announces it.
+    pub fn defer_end(&mut self) -> bool {
+        match self {
+            Door::Http(door) => door.defer_end(),
+            Door::Fluent(door) => door.defer_end(),
+            _ => false,
         }
     }
 
@@ -106,7 +129,9 @@ impl Door {
             Door::WebSocket(_) => websocket::ping(intake),
             Door::Sse(door) => door.heartbeat(intake),
             Door::Link(_) => LinkDoor::heartbeat(intake),
-            Door::Http(_) | Door::Redis(_) => unreachable!("its watch asks for neither"),
+            Door::Http(_) | Door::Redis(_) | Door::Fluent(_) => {
+                unreachable!("its watch asks for neither")
+            }
         }
     }
 
@@ -117,6 +142,7 @@ impl Door {
             Door::WebSocket(_) => websocket::write_farewell(reason, out),
             Door::Sse(door) => door.write_farewell(reason, out),
             Door::Redis(door) => door.write_farewell(reason, out),
+            Door::Fluent(_) => {}
             Door::Link(door) => door.write_farewell(reason, out),
         }
     }

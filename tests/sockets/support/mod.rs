@@ -1,6 +1,7 @@
 //! Steps that tests share. A door's client is built on [`Wire`], and works with any [`Endpoint`].
 
 pub mod command;
+pub mod fluent;
 pub mod frame;
 pub mod http;
 pub mod redis;

@@ -106,6 +106,10 @@ impl TestServer {
         self.server().redis_addr().expect("it has a Redis door")
     }
 
+    pub fn fluent_address(&self) -> SocketAddr {
+        self.server().fluent_addr().expect("it has a Fluent door")
+    }
+
     pub fn cluster_address(&self) -> SocketAddr {
         self.server().cluster_addr().expect("it is in a cluster")
     }

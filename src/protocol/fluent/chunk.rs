@@ -1,0 +1,113 @@
+//! What a sender sends as one: a tag, its entries in any of the four modes, and options.
+
+use super::{Fault, string, write_text};
+use crate::protocol::excerpt;
+use crate::record::msgpack::{Token, next_token, split_value};
+use crate::topic;
+
+/// An identifier is kept and echoed. Senders use about 24 bytes.
+const MOST_ID_BYTES: usize = 1024;
+const SHAPE: Fault =
+    Fault::Shape("a chunk must be [tag, time, record] or [tag, entries], and then perhaps options");
+
+pub struct Chunk<'a> {
+    /// A topic that may be published to.
+    pub tag: &'a [u8],
+    pub content: Content<'a>,
+    /// The MessagePack value to acknowledge it with, if the sender wants that.
+    pub id: Option<&'a [u8]>,
+}
+
+pub enum Content<'a> {
+    /// Message mode: a time and a record.
+    Event(&'a [u8]),
+    /// Forward and PackedForward: entries, one after another.
+    Entries(&'a [u8]),
+    /// CompressedPackedForward: the same, in one or more gzip members.
+    Gzip(&'a [u8]),
+    /// Fluent Bit's metrics or traces.
+    NoLogs,
+}
+
+#[derive(Default)]
+struct Options<'a> {
+    id: Option<&'a [u8]>,
+    compression: Option<&'a [u8]>,
+    is_other_signal: bool,
+}
+
+impl<'a> Chunk<'a> {
+    /// Reads one whole value, but does not look into its entries.
+    pub fn read(mut value: &'a [u8]) -> Result<Self, Fault> {
+        let Token::Array(len @ 2..=4) = next_token(&mut value)? else { return Err(SHAPE) };
+        let tag = read_tag(&mut value)?;
+        let (start, mut inside) = (value, split_value(&mut value)?);
+        let (content, is_packed) = match (next_token(&mut inside)?, len) {
+            (Token::Str(packed) | Token::Bin(packed), 2 | 3) => (packed, true),
+            (Token::Array(_), 2 | 3) => (inside, false),
+            (Token::Str(_) | Token::Bin(_) | Token::Array(_), _) | (_, 2) => return Err(SHAPE),
+            _ => {
+                split_value(&mut value)?;
+                let event = Content::Event(&start[..start.len() - value.len()]);
+                return Ok(Options::read(value)?.apply(tag, event));
+            }
+        };
+        let options = Options::read(value)?;
+        let content = match options.compression.filter(|_| is_packed && !content.is_empty()) {
+            // Fluentd says "text" for none.
+            None | Some(b"text") => Content::Entries(content),
+            Some(b"gzip") => Content::Gzip(content),
+            Some(other) => return Err(Fault::Compression(excerpt(other))),
+        };
+        Ok(options.apply(tag, content))
+    }
+}
+
+impl<'a> Options<'a> {
+    /// `rest` is what remains of a chunk: a map, a nil or nothing.
+    fn read(mut rest: &'a [u8]) -> Result<Self, Fault> {
+        let mut options = Self::default();
+        let pairs = match (!rest.is_empty()).then(|| next_token(&mut rest)).transpose()? {
+            None | Some(Token::Nil) => 0,
+            Some(Token::Map(pairs)) => pairs,
+            Some(_) => return Err(Fault::Shape("a chunk's options must be a map")),
+        };
+        for _ in 0..pairs {
+            let name = string(next_token(&mut split_value(&mut rest)?)?);
+            let value = split_value(&mut rest)?;
+            match (name, next_token(&mut { value })?) {
+                (_, Token::Nil) => {}
+                (Some(b"chunk"), _) if value.len() > MOST_ID_BYTES => {
+                    return Err(Fault::Shape("the option \"chunk\" is too long"));
+                }
+                (Some(b"chunk"), _) => options.id = Some(value),
+                (Some(b"compressed"), token) => options.compression = string(token),
+                // Envoy writes the number as a string.
+                (Some(b"fluent_signal"), token) => {
+                    options.is_other_signal = !matches!(token, Token::Int(0) | Token::Str(b"0"))
+                }
+                _ => {}
+            }
+        }
+        Ok(options)
+    }
+
+    fn apply(self, tag: &'a [u8], content: Content<'a>) -> Chunk<'a> {
+        let content = if self.is_other_signal { Content::NoLogs } else { content };
+        Chunk { tag, content, id: self.id }
+    }
+}
+
+fn read_tag<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], Fault> {
+    let tag = string(next_token(input)?).ok_or(Fault::Shape("a tag must be a string"))?;
+    topic::check_publishable(tag).map_err(|why| Fault::in_tag(tag, why))?;
+    str::from_utf8(tag).map_err(|_| Fault::in_tag(tag, "it is not UTF-8"))?;
+    Ok(tag)
+}
+
+/// Appends `{"ack": id}`.
+pub fn write_acknowledgement(id: &[u8], out: &mut Vec<u8>) {
+    out.push(0x81);
+    write_text(b"ack", out);
+    out.extend_from_slice(id);
+}

@@ -1,0 +1,64 @@
+//! A record and its time.
+
+use std::time::Duration;
+
+use super::Fault;
+use crate::message::Timestamp;
+use crate::record::msgpack::{Token, next_token, split_value};
+
+const EVENT_TIME_TYPE: i8 = 0;
+/// Fluent Bit brackets a group of records with entries at -1 and -2 seconds, in 32 bits.
+const FIRST_MARKER_SECONDS: u32 = -2i32 as u32;
+const SHAPE: Fault = Fault::Shape("an entry must be [time, record] or [[time, metadata], record]");
+const TIME: Fault = Fault::Shape("a time must be an EventTime, or a number of seconds since 1970");
+
+pub struct Entry<'a> {
+    pub time: Timestamp,
+    /// A valid MessagePack map.
+    pub record: &'a [u8],
+}
+
+/// Splits off an entry. `None` is one that is in order, but has nothing to publish.
+#[inline]
+pub fn read_entry<'a>(input: &mut &'a [u8]) -> Result<Option<Entry<'a>>, Fault> {
+    let Token::Array(2) = next_token(input)? else { return Err(SHAPE) };
+    read_event(input)
+}
+
+/// The same without the array around it, as Message mode has it.
+pub fn read_event<'a>(input: &mut &'a [u8]) -> Result<Option<Entry<'a>>, Fault> {
+    let time = match next_token(input)? {
+        Token::Array(2) => {
+            let time = read_time(next_token(input)?)?;
+            let _metadata = split_value(input)?;
+            time
+        }
+        Token::Array(_) => return Err(SHAPE),
+        time => read_time(time)?,
+    };
+    let record = split_value(input)?;
+    match next_token(&mut { record })? {
+        Token::Map(_) => {}
+        // Fluentd passes over these too.
+        Token::Nil => return Ok(None),
+        _ => return Err(Fault::Shape("a record must be a map")),
+    }
+    let timestamp =
+        |time: Duration| Timestamp { seconds: time.as_secs(), nanos: time.subsec_nanos() };
+    Ok(time.map(|time| Entry { time: timestamp(time), record }))
+}
+
+/// The time since 1970, or `None` for a group's marker.
+fn read_time(token: Token<'_>) -> Result<Option<Duration>, Fault> {
+    let time = match token {
+        Token::Int(-2 | -1) => return Ok(None),
+        Token::Int(seconds) => Duration::from_secs(seconds.try_into().map_err(|_| TIME)?),
+        Token::Float(seconds) => Duration::try_from_secs_f64(seconds).map_err(|_| TIME)?,
+        Token::Ext(EVENT_TIME_TYPE, bytes) if let (&[seconds, nanos], []) = bytes.as_chunks() => {
+            Duration::new(u32::from_be_bytes(seconds).into(), u32::from_be_bytes(nanos))
+        }
+        _ => return Err(TIME),
+    };
+    let is_marker = u32::try_from(time.as_secs()).is_ok_and(|time| time >= FIRST_MARKER_SECONDS);
+    Ok((!is_marker).then_some(time))
+}

@@ -1,0 +1,74 @@
+//! Fluentd's Forward protocol, version 1, with Fluent Bit's additions to it.
+//!
+//! A sender writes MessagePack values, one after another. Each is a heartbeat or a [`Chunk`].
+
+mod chunk;
+mod entry;
+mod handshake;
+
+pub use chunk::{Chunk, Content, write_acknowledgement};
+pub use entry::{Entry, read_entry, read_event};
+pub use handshake::{MOST_PING_BYTES, NONCE_BYTES, check_ping, write_helo};
+
+use super::excerpt;
+use crate::record::msgpack::{self, Token};
+
+/// A nil, which asks for no answer.
+pub const HEARTBEAT: u8 = 0xc0;
+/// The whole of a datagram that asks for a sign of life, and of its answer.
+pub const DATAGRAM_HEARTBEAT: [u8; 1] = [0];
+
+/// Why a sender is refused. The protocol cannot tell it, so this is for the log.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("it does not speak the Forward protocol in MessagePack; TLS and JSON are not served")]
+    OtherProtocol,
+    #[error("bad MessagePack: {0}")]
+    Syntax(#[from] msgpack::Error),
+    #[error("{0}")]
+    Shape(&'static str),
+    #[error("the tag {tag} is no topic: {why}")]
+    Tag { tag: String, why: String },
+    #[error("a record of {0} bytes is larger than --max-message")]
+    LargeRecord(usize),
+    #[error("a chunk is larger than {0} bytes; have the sender make smaller ones")]
+    LargeChunk(usize),
+    #[error("a chunk has more than {0} records; have the sender make smaller ones")]
+    ManyRecords(usize),
+    #[error("a chunk is compressed with {0}, and only gzip is served")]
+    Compression(String),
+    #[error("a chunk's gzip is damaged: {0}")]
+    Gzip(String),
+    #[error("it offered no shared key; give it one of --fluent-key")]
+    NoKey,
+    #[error("its shared key is none of --fluent-key")]
+    WrongKey,
+}
+
+impl Fault {
+    fn in_tag(tag: &[u8], why: impl ToString) -> Self {
+        Fault::Tag { tag: excerpt(tag), why: why.to_string() }
+    }
+}
+
+/// Whether a value that begins with this byte is an array, as all but a heartbeat must be.
+pub fn begins_array(byte: u8) -> bool {
+    matches!(byte, 0x90..=0x9f | 0xdc | 0xdd)
+}
+
+/// The bytes of a string. Senders differ on whether they mark those as text or as binary.
+fn string(token: Token<'_>) -> Option<&[u8]> {
+    match token {
+        Token::Str(bytes) | Token::Bin(bytes) => Some(bytes),
+        _ => None,
+    }
+}
+
+/// Appends one of the server's own strings, none of which is long.
+fn write_text(text: &[u8], out: &mut Vec<u8>) {
+    match u8::try_from(text.len()).expect("it is short") {
+        len @ ..32 => out.push(0xa0 | len),
+        len => out.extend([0xd9, len]),
+    }
+    out.extend_from_slice(text);
+}

@@ -1,0 +1,85 @@
+//! A compressed chunk on its way to being a plain one. Gzip can expand a thousandfold, or take
+//! long to yield nothing, so the work is done in steps between which a core can serve others.
+
+use std::io::{self, ErrorKind, Write};
+
+use flate2::write::MultiGzDecoder;
+
+use crate::buffer::{Account, Charge, InputBuffer, Pool};
+use crate::protocol::fluent::{Chunk, Content, Fault};
+
+/// A step reads no more than this, and the decoder ends it early when its own buffer is full.
+const STEP_BYTES: usize = 4 << 10;
+/// The decoder's window, tables and buffer.
+const DECODER_BYTES: usize = 96 << 10;
+
+pub struct Inflation {
+    tag: Vec<u8>,
+    id: Option<Vec<u8>>,
+    compressed: Vec<u8>,
+    read_bytes: usize,
+    decoder: MultiGzDecoder<Output>,
+    /// For all but the output.
+    charge: Charge,
+}
+
+struct Output {
+    entries: InputBuffer,
+    most_bytes: usize,
+}
+
+impl Inflation {
+    pub fn new(chunk: &Chunk<'_>, compressed: &[u8], most_bytes: usize, pool: &Pool) -> Self {
+        let mut charge = pool.charge(Account::Held);
+        charge.set(compressed.len() + DECODER_BYTES);
+        Self {
+            tag: chunk.tag.into(),
+            id: chunk.id.map(Into::into),
+            compressed: compressed.into(),
+            read_bytes: 0,
+            decoder: MultiGzDecoder::new(Output { entries: InputBuffer::new(pool), most_bytes }),
+            charge,
+        }
+    }
+
+    /// Returns the plain chunk from the last step.
+    pub fn step(&mut self) -> Result<Option<Chunk<'_>>, Fault> {
+        let unread = &self.compressed[self.read_bytes..];
+        if unread.is_empty() {
+            self.decoder.try_finish().map_err(|error| self.fault(error))?;
+            let content = Content::Entries(&self.decoder.get_ref().entries);
+            return Ok(Some(Chunk { tag: &self.tag, content, id: self.id.as_deref() }));
+        }
+        match self.decoder.write(&unread[..unread.len().min(STEP_BYTES)]) {
+            Ok(0) => return Err(Fault::Gzip("it cannot be read to its end".into())),
+            Ok(len) => self.read_bytes += len,
+            Err(error) => return Err(self.fault(error)),
+        }
+        Ok(None)
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.charge.bytes() + self.decoder.get_ref().entries.charged_bytes()
+    }
+
+    fn fault(&self, error: io::Error) -> Fault {
+        match error.kind() {
+            ErrorKind::FileTooLarge => Fault::LargeChunk(self.decoder.get_ref().most_bytes),
+            _ => Fault::Gzip(error.to_string()),
+        }
+    }
+}
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.entries.len() + bytes.len() > self.most_bytes {
+            return Err(ErrorKind::FileTooLarge.into());
+        }
+        self.entries.extend(bytes, self.most_bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

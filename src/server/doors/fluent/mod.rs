@@ -1,0 +1,260 @@
+//! The Fluent door: log shippers send it chunks of records, and each record is published to its tag.
+
+mod heartbeats;
+mod inflation;
+
+pub use heartbeats::Heartbeats;
+
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use super::Intake;
+use crate::buffer::Leftover;
+use crate::message::{Kind, Message};
+use crate::protocol::fluent::{self, Chunk, Content, Entry, Fault, MOST_PING_BYTES, NONCE_BYTES};
+use crate::record::msgpack::{self, Measurer};
+use crate::server::close_reason::CloseReason;
+use crate::server::liveness::Watch;
+use crate::server::{Config, Node};
+use inflation::Inflation;
+
+const LARGEST_CHUNK_BYTES: usize = 64 << 20;
+/// For a chunk's tag and options, and for what gzip adds to bytes that it cannot compress.
+const WRAPPING_BYTES: usize = 64 << 10;
+/// What publishing a record takes beside its bytes and its topic.
+const RECORD_OVERHEAD_BYTES: usize = 64;
+
+type ReadEntry = for<'a> fn(&mut &'a [u8]) -> Result<Option<Entry<'a>>, Fault>;
+
+pub struct FluentDoor {
+    leftover: Leftover,
+    measurer: Measurer,
+    stage: Stage,
+    /// When the present wait began. A handshake has to be finished in time; a chunk only to move.
+    since: Instant,
+    /// For the log.
+    pub address: Option<SocketAddr>,
+    fault: Option<Fault>,
+    /// Whether the input ended while it was inflating, and so has yet to be acted on.
+    pub has_input_ended: bool,
+}
+
+enum Stage {
+    /// It has yet to be sent HELO.
+    Unchallenged,
+    Challenged([u8; NONCE_BYTES]),
+    Reading,
+    /// What follows this chunk is left as it came.
+    Inflating(Box<Inflation>),
+}
+
+impl FluentDoor {
+    pub fn new(address: Option<SocketAddr>, config: &Config, now: Instant) -> Self {
+        let stage = if config.fluent_key.is_empty() { Stage::Reading } else { Stage::Unchallenged };
+        let (leftover, measurer) = Default::default();
+        Self { leftover, measurer, stage, since: now, address, fault: None, has_input_ended: false }
+    }
+
+    /// Handles input up to the first compressed chunk, which is for [`inflate`](Self::inflate).
+    pub fn receive(&mut self, input: &[u8], intake: &mut Intake<'_>) -> Result<(), CloseReason> {
+        if !intake.admit() {
+            return Err(CloseReason::Refused);
+        }
+        if let Stage::Unchallenged = self.stage {
+            let mut nonce = [0; NONCE_BYTES];
+            getrandom::fill(&mut nonce).expect("the system has a source of randomness");
+            intake.reply_with(|out| fluent::write_helo(&nonce, out));
+            self.stage = Stage::Challenged(nonce);
+        }
+        self.feed(input, intake, &mut || false)
+    }
+
+    pub fn is_inflating(&self) -> bool {
+        matches!(self.stage, Stage::Inflating(_))
+    }
+
+    /// Goes on with the input that it has, in short steps, for as long as `has_time` allows.
+    pub fn inflate(
+        &mut self,
+        intake: &mut Intake<'_>,
+        mut has_time: impl FnMut() -> bool,
+    ) -> Result<(), CloseReason> {
+        self.feed(&[], intake, &mut has_time)
+    }
+
+    /// Returns whether the end has to be put off, because what came before it is still inflating.
+    pub fn defer_end(&mut self) -> bool {
+        self.has_input_ended = self.is_inflating();
+        self.has_input_ended
+    }
+
+    /// A sender may be idle for ever, but not before its key or in the middle of a chunk.
+    pub fn watch(&self, config: &Config) -> Watch {
+        match self.stage {
+            Stage::Inflating(_) => Watch::Nothing,
+            Stage::Reading if self.leftover.is_empty() => Watch::Nothing,
+            _ => Watch::Until(self.since + config.handshake_timeout, CloseReason::HandshakeTimeout),
+        }
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        match &self.stage {
+            Stage::Inflating(inflation) => self.leftover.charged_bytes() + inflation.held_bytes(),
+            _ => self.leftover.charged_bytes(),
+        }
+    }
+
+    /// Why it is being closed, if that may have cost records.
+    pub fn explain(&self, reason: &CloseReason) -> Option<String> {
+        let why = match (reason, &self.stage) {
+            _ if let Some(fault) = &self.fault => return Some(fault.to_string()),
+            (CloseReason::HandshakeTimeout, Stage::Challenged(_)) => {
+                "it offered no shared key within --handshake-timeout"
+            }
+            (CloseReason::HandshakeTimeout, _) => "a chunk stood still for --handshake-timeout",
+            (CloseReason::Disconnected, _) if self.held_bytes() > 0 => "a chunk is cut short",
+            (CloseReason::Overloaded, _) => "memory ran short",
+            (CloseReason::SlowConsumer, _) => "it does not read its acknowledgements",
+            _ => return None,
+        };
+        Some(why.into())
+    }
+
+    fn feed(
+        &mut self,
+        input: &[u8],
+        intake: &mut Intake<'_>,
+        has_time: &mut dyn FnMut() -> bool,
+    ) -> Result<(), CloseReason> {
+        let (node, mut leftover) = (intake.node, std::mem::take(&mut self.leftover));
+        let outcome =
+            leftover.feed(input, &node.pool, |input| self.consume(input, intake, has_time));
+        self.leftover = leftover;
+        if !matches!(self.stage, Stage::Challenged(_)) {
+            self.since = intake.now;
+        }
+        outcome.map_err(|fault| {
+            self.fault = Some(fault);
+            CloseReason::FluentFault
+        })
+    }
+
+    fn consume(
+        &mut self,
+        input: &mut &[u8],
+        intake: &mut Intake<'_>,
+        has_time: &mut dyn FnMut() -> bool,
+    ) -> Result<(), Fault> {
+        loop {
+            match &mut self.stage {
+                Stage::Unchallenged => unreachable!("HELO comes before any input"),
+                &mut Stage::Challenged(nonce) => {
+                    let ping = self.next_value(input, MOST_PING_BYTES, Fault::NoKey)?;
+                    let Some(ping) = ping else { return Ok(()) };
+                    let (keys, mut pong) = (&intake.node.config.fluent_key, Vec::new());
+                    let outcome = fluent::check_ping(ping, &nonce, keys, &mut pong);
+                    intake.reply(&[&pong]);
+                    outcome?;
+                    self.stage = Stage::Reading;
+                }
+                Stage::Reading => {
+                    let most_bytes = most_chunk_bytes(intake.node);
+                    let too_large = Fault::LargeChunk(most_bytes);
+                    let value = self.next_value(input, most_bytes + WRAPPING_BYTES, too_large)?;
+                    let Some(value) = value else { return Ok(()) };
+                    self.take(Chunk::read(value)?, intake)?;
+                }
+                Stage::Inflating(_) if !has_time() => return Ok(()),
+                Stage::Inflating(inflation) => {
+                    if let Some(chunk) = inflation.step()? {
+                        deliver(&chunk, intake)?;
+                        self.stage = Stage::Reading;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Splits off the next value that is no heartbeat, once all of it has come.
+    fn next_value<'a>(
+        &mut self,
+        input: &mut &'a [u8],
+        most_bytes: usize,
+        too_large: Fault,
+    ) -> Result<Option<&'a [u8]>, Fault> {
+        while let [fluent::HEARTBEAT, rest @ ..] = input {
+            *input = rest;
+        }
+        match input.first() {
+            None => return Ok(None),
+            Some(&first) if !fluent::begins_array(first) => return Err(Fault::OtherProtocol),
+            Some(_) => {}
+        }
+        match self.measurer.measure(input, most_bytes) {
+            Ok(len) => Ok(len.and_then(|len| input.split_off(..len))),
+            Err(msgpack::Error::TooLong) => Err(too_large),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn take(&mut self, chunk: Chunk<'_>, intake: &mut Intake<'_>) -> Result<(), Fault> {
+        let Content::Gzip(compressed) = chunk.content else { return deliver(&chunk, intake) };
+        let (pool, most_bytes) = (&intake.node.pool, most_chunk_bytes(intake.node));
+        let inflation = Inflation::new(&chunk, compressed, most_bytes, pool);
+        self.stage = Stage::Inflating(Box::new(inflation));
+        Ok(())
+    }
+}
+
+/// The cap on a chunk's entries, once they are decompressed.
+fn most_chunk_bytes(node: &Node) -> usize {
+    node.request_bytes.min(LARGEST_CHUNK_BYTES)
+}
+
+/// Publishes all of a chunk or none of it, and then acknowledges it.
+fn deliver(chunk: &Chunk<'_>, intake: &mut Intake<'_>) -> Result<(), Fault> {
+    let (entries, read): (&[u8], ReadEntry) = match chunk.content {
+        Content::Event(event) => (event, fluent::read_event),
+        Content::Entries(entries) => (entries, fluent::read_entry),
+        // These are acknowledged all the same, or their sender would try them again and again.
+        Content::NoLogs => (&[], fluent::read_entry),
+        Content::Gzip(_) => unreachable!("it is inflated first"),
+    };
+    let mut payload = std::mem::take(&mut intake.scratches.parsing);
+    let outcome =
+        intake.all_or_none(|intake| publish(chunk.tag, entries, read, &mut payload, intake));
+    intake.scratches.parsing = payload;
+    if let (Ok(()), Some(id)) = (&outcome, chunk.id) {
+        intake.reply_with(|out| fluent::write_acknowledgement(id, out));
+    }
+    outcome
+}
+
+fn publish(
+    tag: &[u8],
+    mut entries: &[u8],
+    read: ReadEntry,
+    payload: &mut Vec<u8>,
+    intake: &mut Intake<'_>,
+) -> Result<(), Fault> {
+    let most_bytes = most_chunk_bytes(intake.node);
+    if entries.len() > most_bytes {
+        return Err(Fault::LargeChunk(most_bytes));
+    }
+    // An entry of three bytes becomes an op, and every delivery of it repeats the tag.
+    let most_records = most_bytes / (RECORD_OVERHEAD_BYTES + tag.len());
+    for _ in 0..most_records {
+        if entries.is_empty() {
+            break;
+        }
+        let Some(Entry { time, record }) = read(&mut entries)? else { continue };
+        if record.len() > intake.node.config.max_message {
+            return Err(Fault::LargeRecord(record.len()));
+        }
+        payload.clear();
+        payload.extend_from_slice(&time.to_bytes());
+        payload.extend_from_slice(record);
+        intake.publish(Message::new(tag, Kind::Entry, payload));
+    }
+    if entries.is_empty() { Ok(()) } else { Err(Fault::ManyRecords(most_records)) }
+}
