@@ -74,6 +74,7 @@ pub mod internals {
     }
 
     pub mod record {
+        pub use crate::record::json::validate as validate_json;
         pub use crate::record::{Document, Path, View, msgpack, redact};
     }
 

@@ -102,9 +102,9 @@ impl<'a> Cursor<'a> for JsonCursor<'a> {
         self.0.next_offset()
     }
 
-    #[inline]
+    #[inline(always)]
     fn skip(&mut self) -> Result<&'a [u8], Error> {
-        self.0.value().map_err(Error::of_json)
+        self.0.plain_string(b"").map_or_else(|| self.0.value().map_err(Error::of_json), Ok)
     }
 
     fn scalar(&mut self) -> Result<Option<Scalar<'a>>, Error> {
@@ -129,21 +129,28 @@ impl<'a> Cursor<'a> for JsonCursor<'a> {
         }))
     }
 
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, container: &mut Container) -> Result<bool, Error> {
-        if self.0.accept(if container.is_object { b'}' } else { b']' }) {
-            return Ok(false);
-        }
-        if container.reached > 0 {
-            self.0.expect(b',', "','").map_err(Error::of_json)?;
-        }
-        container.reached += 1;
-        Ok(true)
+        let closer = if container.is_object { b'}' } else { b']' };
+        let has_more = match container.reached {
+            0 => !self.0.accept(closer),
+            _ if self.0.accept(b',') => true,
+            _ => self
+                .0
+                .expect(closer, "a closing bracket")
+                .map(|()| false)
+                .map_err(Error::of_json)?,
+        };
+        container.reached += usize::from(has_more);
+        Ok(has_more)
     }
 
-    #[inline]
+    #[inline(always)]
     fn key(&mut self) -> Result<Text<'a>, Error> {
-        let quoted = self.0.key().map_err(Error::of_json)?;
+        let quoted = match self.0.plain_string(b":") {
+            Some(quoted) => quoted,
+            None => self.0.key().map_err(Error::of_json)?,
+        };
         Ok(Text::Escaped(&quoted[1..quoted.len() - 1]))
     }
 

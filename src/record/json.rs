@@ -93,6 +93,18 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    /// Passes over a string if one starts just here, has no escapes, and is followed at once by
+    /// `then`. Most of a record is such strings, and this is small enough to inline in a lookup.
+    #[inline(always)]
+    pub(super) fn plain_string(&mut self, then: &[u8]) -> Option<&'a [u8]> {
+        let rest = &self.text[self.at..];
+        let content = rest.strip_prefix(b"\"")?;
+        let len = plain_prefix_len(content);
+        content[len..].strip_prefix(b"\"")?.strip_prefix(then)?;
+        self.at += len + 2 + then.len();
+        Some(&rest[..len + 2])
+    }
+
     /// Passes over one value. It does not recurse, so no input can exhaust the stack.
     pub(super) fn value(&mut self) -> Result<&'a [u8], SyntaxError> {
         self.skip_space();
@@ -135,6 +147,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    #[inline(always)]
     fn scalar(&mut self) -> Result<(), SyntaxError> {
         let word: &[u8] = match self.peek() {
             Some(b'"') => return self.string(),
@@ -151,6 +164,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Passes over a key and its colon.
+    #[inline(always)]
     pub(super) fn key(&mut self) -> Result<&'a [u8], SyntaxError> {
         self.skip_space();
         let start = self.at;
@@ -163,7 +177,12 @@ impl<'a> Scanner<'a> {
         Ok(key)
     }
 
+    #[inline(always)]
     fn string(&mut self) -> Result<(), SyntaxError> {
+        if self.plain_string(b"").is_some() { Ok(()) } else { self.escaped_string() }
+    }
+
+    fn escaped_string(&mut self) -> Result<(), SyntaxError> {
         self.at += 1;
         loop {
             self.at += plain_prefix_len(&self.text[self.at..]);
@@ -215,13 +234,16 @@ impl<'a> Scanner<'a> {
         if self.accept(token) { Ok(()) } else { Err(self.error(Problem::Expected(what))) }
     }
 
+    #[inline]
     pub fn accept(&mut self, token: u8) -> bool {
         self.skip_space();
         self.skip_one_of(&[token])
     }
 
+    #[inline]
     fn skip_space(&mut self) {
-        while self.skip_one_of(b" \t\r\n") {}
+        // One comparison settles it for text without white space.
+        while self.peek().is_some_and(|byte| byte <= b' ') && self.skip_one_of(b" \t\r\n") {}
     }
 
     #[inline]

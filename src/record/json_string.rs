@@ -1,7 +1,7 @@
 //! Converts between text and JSON string literals.
 
 /// How many bytes come before the first quote, backslash or control character.
-#[inline]
+#[inline(always)]
 pub(super) fn plain_prefix_len(text: &[u8]) -> usize {
     const ONES: u64 = u64::MAX / 255;
     // Sets the top bit of the lowest byte that is below `bound`. Higher bytes may be set wrongly,

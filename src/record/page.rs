@@ -78,9 +78,14 @@ impl<'a> Page<'a> {
     }
 
     /// Reads the records in order. A malformed record is the last, since nothing says where the
-    /// next would start. `nth`, `skip`, `count` and `last` run no closure on what they pass over.
+    /// next would start. Every record that the iterator comes to is read, even if skipped.
     pub fn iter(&self) -> impl Iterator<Item = Result<Record<'_>, Error>> {
-        Records { unedited: self.unedited(), page: self }
+        self.unedited().map(|record| self.read(record?))
+    }
+
+    /// How many records there are. It passes over them all, and reads none.
+    pub fn count(&self) -> Result<usize, Error> {
+        self.unedited().try_fold(0, |count, record| record.map(|_| count + 1))
     }
 
     /// The bytes of all records, with the edits made. With none queued, they are the bytes that
@@ -133,31 +138,5 @@ impl Edit<'_> {
         value.write(self.path.len(), splicer.cut(start..cursor.offset()))?;
         splicer.finish();
         Ok(Some(edited))
-    }
-}
-
-/// Unlike `Iterator::map`, it does not edit the records that are passed over.
-struct Records<'p, I> {
-    unedited: I,
-    page: &'p Page<'p>,
-}
-
-impl<'p, I: Iterator<Item = Result<&'p [u8], Error>>> Iterator for Records<'p, I> {
-    type Item = Result<Record<'p>, Error>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.unedited.next().map(|record| self.page.read(record?))
-    }
-
-    fn nth(&mut self, index: usize) -> Option<Self::Item> {
-        self.unedited.nth(index).map(|record| self.page.read(record?))
-    }
-
-    fn count(self) -> usize {
-        self.unedited.count()
-    }
-
-    fn last(self) -> Option<Self::Item> {
-        self.unedited.last().map(|record| self.page.read(record?))
     }
 }
