@@ -75,7 +75,11 @@ pub mod internals {
 
     pub mod record {
         pub use crate::record::json::validate as validate_json;
-        pub use crate::record::{Document, Path, View, msgpack, redact};
+        pub use crate::record::{document::Document, path::Path, redact::redact, view::View};
+
+        pub mod msgpack {
+            pub use crate::record::msgpack::*;
+        }
     }
 
     pub mod topic {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{ClientOptions, Failure, is_still_read, text};
 use crate::client::{Connection, Incoming};
-use crate::protocol::json::view_of_options;
+use crate::protocol::json::{selection_as_json, view_of_options};
 use crate::topic::{Pattern, TopicError};
 
 /// Subscribe, and print each message as a line of JSON
@@ -23,7 +23,7 @@ pub struct Subscribe {
     #[arg(long = "where", value_name = "JSON")]
     filter: Option<String>,
     /// Only these paths of each message, such as level,http.status
-    #[arg(long, value_name = "PATHS", value_delimiter = ',')]
+    #[arg(long, value_name = "PATHS")]
     select: Vec<String>,
     #[command(flatten)]
     client: ClientOptions,
@@ -36,8 +36,7 @@ fn pattern(text: &str) -> Result<String, TopicError> {
 impl Subscribe {
     /// The members that make each subscription a view, if it is to be one.
     fn view(&self) -> Result<String, Failure> {
-        let paths: Vec<_> = self.select.iter().map(|path| path.trim()).collect();
-        let select = (!paths.is_empty()).then(|| json!(paths).to_string());
+        let select = (!self.select.is_empty()).then(|| selection_as_json(&self.select.join(",")));
         view_of_options(self.filter.as_deref(), select.as_deref())
             .map_err(|why| Failure::Usage(why.message))?;
         let member = |key, value: &Option<String>| {
@@ -66,7 +65,7 @@ impl Subscribe {
                     }
                 }
                 Incoming::Other(delivery) => {
-                    remaining -= 1;
+                    remaining -= u64::from(!delivery.starts_with(r#"{"event":"#));
                     let printed = writeln!(out, "{}", text::on_one_line(&delivery));
                     if !is_still_read(printed)? {
                         break;

@@ -42,6 +42,11 @@ impl Group {
         self.view.as_ref().map(|view| view.number)
     }
 
+    /// The order of the groups of one pattern, which may have as many views as subscribers.
+    fn rank(&self) -> (Option<u64>, u8) {
+        (self.view_number(), self.format as u8)
+    }
+
     /// Its pattern is in this core's tree, and in the node's.
     fn footprint_bytes(&self) -> usize {
         let view_bytes = self.view.as_ref().map_or(0, |shared| shared.view.footprint_bytes());
@@ -85,6 +90,8 @@ struct Subscriber {
     first_record: u32,
     records: u32,
     wanted: u32,
+    /// The passes over a message that the views among those can take.
+    view_cost: u32,
     /// Whether one of those is its own name.
     is_named: bool,
 }
@@ -93,11 +100,16 @@ struct Subscriber {
 #[derive(Debug)]
 pub enum Denial {
     TooMany,
+    /// Its views would take more passes over a message than this.
+    TooCostly(usize),
     NoMemory,
 }
 
 /// With its index entry and its membership.
 const RECORD_BYTES: usize = 64;
+/// A socket's views may take one pass for each subscription that it is allowed, and at least this
+/// many. Views that pass nothing fill no backlog, so no other limit would stop them.
+const LEAST_VIEW_BUDGET: usize = 1024;
 
 pub struct Subscriptions {
     pub(super) tree: TopicTree<SmallVec<[u32; 4]>>,
@@ -135,10 +147,15 @@ impl Subscriptions {
         bundle: &mut Bundle,
     ) -> Result<&Pattern, Denial> {
         let found = self.find(socket, &pattern, view.map(|view| view.number));
+        let (spent, budget) =
+            (self.subscribers[socket as usize].view_cost as usize, most.max(LEAST_VIEW_BUDGET));
         let record = match found {
             Some(record) if self.records[record as usize].is_wanted => record,
             _ if self.count(socket) >= most => {
                 return Err(Denial::TooMany);
+            }
+            _ if spent > 0 && view.is_some_and(|view| spent + view.cost as usize > budget) => {
+                return Err(Denial::TooCostly(budget));
             }
             _ if !self.charge.pool().has_room_for_subscriptions()
                 && pattern.syntax() != Syntax::All =>
@@ -210,6 +227,7 @@ impl Subscriptions {
             first_record: NONE,
             records: 0,
             wanted: 0,
+            view_cost: 0,
             is_named: false,
         };
         if self.subscribers.len() <= socket as usize {
@@ -283,11 +301,9 @@ impl Subscriptions {
     }
 
     fn find_group(&self, pattern: &Pattern, format: Format, view: Option<u64>) -> Option<u32> {
-        let mut groups = self.tree.get(pattern)?.iter().copied();
-        groups.find(|&id| {
-            let group = &self.groups[id as usize];
-            group.format == format && group.view_number() == view
-        })
+        let siblings = self.tree.get(pattern)?;
+        let rank = |&id: &u32| self.groups[id as usize].rank();
+        siblings.binary_search_by_key(&(view, format as u8), rank).ok().map(|at| siblings[at])
     }
 
     fn set_wanted(&mut self, id: u32, is_wanted: bool, bundle: &mut Bundle) {
@@ -296,7 +312,7 @@ impl Subscriptions {
             return;
         }
         record.in_flight += 1;
-        let (socket, Group { pattern, format, .. }) =
+        let (socket, Group { pattern, format, view, .. }) =
             (record.socket, &self.groups[record.group as usize]);
         let subscriber = &mut self.subscribers[socket as usize];
         if pattern.syntax().is_name() {
@@ -304,10 +320,13 @@ impl Subscriptions {
         }
         let (pattern, is_for_link) = (pattern.clone(), *format == Format::Link);
         let subscription = Box::new(Subscription { id, socket, pattern, is_for_link });
+        let view_cost = view.as_ref().map_or(0, |view| view.cost);
         if is_wanted {
+            subscriber.view_cost += view_cost;
             subscriber.wanted += 1;
             bundle.push(Op::Subscribe(subscription));
         } else {
+            subscriber.view_cost -= view_cost;
             subscriber.wanted -= 1;
             bundle.push(Op::Unsubscribe(subscription));
         }
@@ -317,9 +336,11 @@ impl Subscriptions {
         let format = self.format(socket);
         let found = self.find_group(&pattern, format, view.map(|view| view.number));
         let group = found.unwrap_or_else(|| {
-            self.tree.get_or_default(&pattern).push(self.groups.vacant_key() as u32);
             let (members, view) = (SmallVec::new(), view.cloned());
             let group = Group { format, members, lane: NONE, pattern, view, records: 0 };
+            let siblings = self.tree.get_or_default(&group.pattern);
+            let at = siblings.partition_point(|&id| self.groups[id as usize].rank() < group.rank());
+            siblings.insert(at, self.groups.vacant_key() as u32);
             self.charge.set(self.charge.bytes() + group.footprint_bytes());
             self.groups_with_views += usize::from(group.view.is_some());
             self.groups.insert(group) as u32
@@ -357,15 +378,16 @@ impl Subscriptions {
         if self.groups[group as usize].records > 0 {
             return false;
         }
-        let gone = self.groups.remove(group as usize);
+        let gone = &self.groups[group as usize];
         self.charge.set(self.charge.bytes() - gone.footprint_bytes());
         self.groups_with_views -= usize::from(gone.view.is_some());
-        let pattern = gone.pattern;
-        let siblings = self.tree.get_or_default(&pattern);
-        siblings.retain(|sibling| *sibling != group);
+        let siblings = self.tree.get_or_default(&gone.pattern);
+        let at = siblings.partition_point(|&id| self.groups[id as usize].rank() < gone.rank());
+        siblings.remove(at);
         if siblings.is_empty() {
-            self.tree.remove(&pattern);
+            self.tree.remove(&gone.pattern);
         }
+        self.groups.remove(group as usize);
         true
     }
 }

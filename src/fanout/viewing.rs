@@ -3,7 +3,7 @@
 //! Each view has bytes of its own, so one message can fill many batches. This can therefore stop
 //! between any two views, and go on after a flush.
 
-use super::{Fanout, NONE};
+use super::{Fanout, NONE, SharedView};
 use crate::message::Message;
 use crate::protocol::Format;
 
@@ -55,10 +55,12 @@ impl Fanout {
             let (batch, mut items, mut passes) = (&mut self.open, [NONE; Format::COUNT], None);
             for &(number, id) in alike {
                 let group = &mut self.subscriptions.groups[id as usize];
-                let view = &group.view.as_ref().expect("it was set apart for that").view;
+                let SharedView { view, cost, .. } =
+                    group.view.as_deref().expect("it was set apart");
                 let filter = || {
                     self.viewing.filterings += 1;
-                    self.match_steps += view.cost() * (1 + message.payload.len() / BYTES_PER_STEP);
+                    self.match_steps +=
+                        *cost as usize * (1 + message.payload.len() / BYTES_PER_STEP);
                     view.matches(document)
                 };
                 if !group.has_member_but(skipped) || !*passes.get_or_insert_with(filter) {

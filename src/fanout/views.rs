@@ -19,6 +19,8 @@ struct Table {
 pub struct SharedView {
     pub number: u64,
     pub(super) view: Arc<View>,
+    /// About how many passes over a message it can take.
+    pub(super) cost: u32,
     views: Views,
 }
 
@@ -30,7 +32,8 @@ impl Views {
         }
         table.last_number += 1;
         let (number, view) = (table.last_number, Arc::new(view));
-        let shared = Arc::new(SharedView { number, view: view.clone(), views: self.clone() });
+        let cost = u32::try_from(view.cost()).expect("a view's size is limited");
+        let shared = Arc::new(SharedView { number, view: view.clone(), cost, views: self.clone() });
         table.shared.insert(view, Arc::downgrade(&shared));
         shared
     }

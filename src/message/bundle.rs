@@ -225,6 +225,11 @@ impl Bundle {
     }
 
     /// The core that accepted it.
+    /// About how much memory its ops and their bytes take.
+    pub fn used_bytes(&self) -> usize {
+        size_of_val(&*self.ops) + self.bytes.len()
+    }
+
     pub fn origin(&self) -> usize {
         self.origin
     }

@@ -14,7 +14,7 @@ pub enum Kind {
     Binary,
     /// One valid MessagePack value.
     MessagePack,
-    /// A log's entry: a [`Timestamp`], and then one valid MessagePack value.
+    /// A log's entry: a `Timestamp`, and then one valid MessagePack value.
     Entry,
 }
 

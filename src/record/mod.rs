@@ -26,38 +26,24 @@
 // Nothing here knows about topics, messages or any door.
 
 mod cursor;
+pub(crate) mod document;
 mod error;
 pub(crate) mod json;
 pub(crate) mod json_string;
 mod lazy;
+pub(crate) mod msgpack;
 mod number;
 mod page;
-mod path;
-mod redact;
+pub(crate) mod path;
+pub(crate) mod redact;
 mod splice;
 mod text;
 mod value;
-mod view;
+pub(crate) mod view;
 
 pub use error::Error;
 pub use lazy::Record;
 pub use page::Page;
 pub use value::Value;
 
-// What is hidden is for the server and its tests, and may change in any release.
-#[doc(hidden)]
-pub mod msgpack;
-#[doc(hidden)]
-pub use {path::Path, redact::redact, view::View};
-
-/// A payload, as views and redaction see it.
-#[doc(hidden)]
-#[derive(Clone, Copy, Debug)]
-pub enum Document<'a> {
-    /// Validated, and UTF-8.
-    Json(&'a [u8]),
-    /// Validated.
-    MessagePack(&'a [u8]),
-    /// Neither, which counts as not being an object.
-    Opaque,
-}
+pub(crate) use {document::Document, path::Path, redact::redact, view::View};

@@ -72,15 +72,13 @@ impl<'a> Page<'a> {
     /// Reads one record. It finds where the earlier ones end by their markers and lengths, so to
     /// read them all, use [`iter`](Self::iter).
     pub fn get(&self, index: usize) -> Result<Option<Record<'_>>, Error> {
-        let mut records = self.unedited();
-        records.by_ref().take(index).try_for_each(|earlier| earlier.map(drop))?;
-        records.next().map(|record| self.read(record?)).transpose()
+        self.iter().nth(index).transpose()
     }
 
     /// Reads the records in order. A malformed record is the last, since nothing says where the
-    /// next would start. Every record that the iterator comes to is read, even if skipped.
+    /// next would start. `nth` and `skip` do not read the records that they pass over.
     pub fn iter(&self) -> impl Iterator<Item = Result<Record<'_>, Error>> {
-        self.unedited().map(|record| self.read(record?))
+        Records { unedited: self.unedited(), page: self }
     }
 
     /// How many records there are. It passes over them all, and reads none.
@@ -138,5 +136,24 @@ impl Edit<'_> {
         value.write(self.path.len(), splicer.cut(start..cursor.offset()))?;
         splicer.finish();
         Ok(Some(edited))
+    }
+}
+
+/// Unlike `Iterator::map`, it does not edit the records that are passed over.
+struct Records<'p, I> {
+    unedited: I,
+    page: &'p Page<'p>,
+}
+
+impl<'p, I: Iterator<Item = Result<&'p [u8], Error>>> Iterator for Records<'p, I> {
+    type Item = Result<Record<'p>, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.unedited.next().map(|record| self.page.read(record?))
+    }
+
+    fn nth(&mut self, index: usize) -> Option<Self::Item> {
+        let error = self.unedited.by_ref().take(index).find_map(Result::err);
+        error.map(Err).or_else(|| self.next())
     }
 }

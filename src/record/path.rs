@@ -116,7 +116,7 @@ impl<'p, P: Borrow<Path>> Branch<'p, P> {
     }
 
     #[inline]
-    fn named(&self, name: Text<'_>) -> Option<Self> {
+    pub fn named(&self, name: Text<'_>) -> Option<Self> {
         let step = |path: &'p P| &*path.borrow().steps[self.depth];
         let found = self.paths.binary_search_by(|path| name.compare(step(path)).reverse()).ok()?;
         let name = step(&self.paths[found]);

@@ -5,33 +5,55 @@ use smallvec::SmallVec;
 use super::cursor::{Cursor, JsonCursor, MsgpackCursor};
 use super::path::{Branch, Path};
 use super::splice::Splicer;
+use super::text::Text;
 use super::{Document, Error};
 
 /// Appends the document without these paths, in its own encoding, and returns true; or appends
-/// nothing and returns false if none is there. A key is matched as the JSON form shows it, and
-/// every repeat of it is followed.
+/// nothing and returns false if none is there. A key is matched as the JSON form shows it, and a
+/// binary one by its bytes too. Every repeat of it is followed.
 ///
 /// An element of an array becomes null. Taking it out would move its neighbour to the redacted
-/// path, and a second node with the same rule would then remove that too.
-pub fn redact(document: Document<'_>, paths: &[&Path], out: &mut Vec<u8>) -> bool {
+/// path, and a second node with the same rule would then remove that too. It becomes 0 instead if
+/// the nulls would make JSON grow past `most_bytes`.
+pub fn redact(
+    document: Document<'_>,
+    paths: &[&Path],
+    most_bytes: usize,
+    out: &mut Vec<u8>,
+) -> bool {
     let mut sorted = SmallVec::<[&Path; 16]>::from_slice(paths);
     sorted.sort_unstable();
     match document {
-        Document::Json(bytes) => redact_as::<JsonCursor>(bytes, &sorted, out),
-        Document::MessagePack(bytes) => redact_as::<MsgpackCursor>(bytes, &sorted, out),
+        Document::Json(bytes) => {
+            let start = out.len();
+            let is_changed = redact_as::<JsonCursor>(bytes, &sorted, JsonCursor::NULL, out);
+            if out.len() - start <= most_bytes.max(bytes.len()) {
+                return is_changed;
+            }
+            out.truncate(start);
+            redact_as::<JsonCursor>(bytes, &sorted, b"0", out)
+        }
+        Document::MessagePack(bytes) => {
+            redact_as::<MsgpackCursor>(bytes, &sorted, MsgpackCursor::NULL, out)
+        }
         Document::Opaque => false,
     }
 }
 
-fn redact_as<'a, C: Cursor<'a>>(bytes: &'a [u8], sorted: &[&Path], out: &mut Vec<u8>) -> bool {
+fn redact_as<'a, C: Cursor<'a>>(
+    bytes: &'a [u8],
+    sorted: &[&Path],
+    filler: &[u8],
+    out: &mut Vec<u8>,
+) -> bool {
     let start = out.len();
     let mut splicer = Splicer::new(bytes, out);
-    if remove(&mut C::new(bytes), &Branch::root(sorted), &mut splicer).is_ok() {
+    if remove(&mut C::new(bytes), &Branch::root(sorted), filler, &mut splicer).is_ok() {
         return splicer.finish();
     }
     // A document is valid. Should one not be, none of it may get through unredacted.
     out.truncate(start);
-    out.extend_from_slice(C::NULL);
+    out.extend_from_slice(filler);
     true
 }
 
@@ -39,6 +61,7 @@ fn redact_as<'a, C: Cursor<'a>>(bytes: &'a [u8], sorted: &[&Path], out: &mut Vec
 fn remove<'a, C: Cursor<'a>>(
     cursor: &mut C,
     branch: &Branch<'_, &Path>,
+    filler: &[u8],
     splicer: &mut Splicer<'_>,
 ) -> Result<(), Error> {
     let header = splicer.destination(cursor.offset());
@@ -50,7 +73,13 @@ fn remove<'a, C: Cursor<'a>>(
             break;
         }
         let start = cursor.offset();
-        let child = branch.follow(cursor, &container)?;
+        let child = match container.is_object.then(|| cursor.key()).transpose()? {
+            Some(key @ Text::Base64(bytes)) => {
+                branch.named(Text::Lossy(bytes)).or_else(|| branch.named(key))
+            }
+            Some(key) => branch.named(key),
+            None => branch.follow(cursor, &container)?,
+        };
         if container.is_object && child.as_ref().is_some_and(Branch::ends_here) {
             cursor.skip()?;
             splicer.cut(separator..cursor.offset());
@@ -63,10 +92,10 @@ fn remove<'a, C: Cursor<'a>>(
         kept += 1;
         match child {
             None => _ = cursor.skip()?,
-            Some(child) if !child.ends_here() => remove(cursor, &child, splicer)?,
+            Some(child) if !child.ends_here() => remove(cursor, &child, filler, splicer)?,
             Some(_) => {
-                if cursor.skip()? != C::NULL {
-                    splicer.cut(start..cursor.offset()).extend_from_slice(C::NULL);
+                if cursor.skip()? != filler {
+                    splicer.cut(start..cursor.offset()).extend_from_slice(filler);
                 }
             }
         }

@@ -213,7 +213,7 @@ impl Config {
         require(self.cluster.is_some() || !has_cluster_flag, || {
             "--cluster-listen, --advertise and --role need --cluster".into()
         })?;
-        Redactor::new(&self.redact).map_err(Error::Config)?;
+        Redactor::new(self).map_err(Error::Config)?;
         self.validate_fluent()?;
         self.validate_amounts()?;
         self.validate_times()
@@ -246,6 +246,8 @@ impl Config {
 
     fn validate_fluent(&self) -> Result<(), Error> {
         let has_key = !self.fluent_key.is_empty();
+        let is_blank = self.fluent_key.iter().any(|key| key.reveal().is_empty());
+        require(!is_blank, || "--fluent-key is empty".into())?;
         let Some(address) = self.fluent_listen else {
             return require(!has_key, || "--fluent-key needs --fluent-listen".into());
         };

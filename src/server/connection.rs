@@ -27,8 +27,8 @@ const RESUME_GRACE: Duration = Duration::from_secs(1);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 /// Enough to name each of a few senders that fail together, in one such interval.
 const MOST_SENDER_WARNINGS: u32 = 5;
-/// Nothing is decompressed once a phase of a turn has lasted this long, whoever took the time.
-const INFLATING_TIME: Duration = Duration::from_millis(10);
+/// No chunk is worked on once a phase of a turn has lasted this long, whoever took the time.
+const WORKING_TIME: Duration = Duration::from_millis(10);
 
 pub enum Connection {
     Open(Open),
@@ -46,8 +46,8 @@ pub struct Open {
     is_holding_input: bool,
 }
 
-#[derive(Default)]
 pub struct Closing {
+    /// Or is not worth waiting for.
     input_ended: bool,
     output_ended: bool,
     /// The bytes that had left when the timer was last set.
@@ -116,7 +116,7 @@ impl Core {
                 let is_holding_input = door.is_holding_input();
                 self.set_reading(io, token, |open| open.is_holding_input = is_holding_input);
             }
-            Door::Fluent(door) if door.is_inflating() => self.inflate(io, token),
+            Door::Fluent(door) if door.has_work() => self.work(io, token),
             Door::Link(link) => {
                 waiting = None;
                 if !std::mem::replace(&mut link.is_reviewed, true) {
@@ -131,29 +131,29 @@ impl Core {
         }
     }
 
-    /// Decompresses what a Fluent sender has sent. If this turn has no time for all of it, the
+    /// Decompresses and publishes what a Fluent sender has sent. If this turn has no time for all of it, the
     /// sender is not read, and its timer brings it back here.
-    fn inflate(&mut self, io: &mut Io, token: Token) {
+    fn work(&mut self, io: &mut Io, token: Token) {
         let is_paused =
             matches!(&self.connections[token as usize], Connection::Open(open) if open.is_paused);
-        let (start, end) = (io.now(), io.now() + INFLATING_TIME);
+        let (start, end) = (io.now(), io.now() + WORKING_TIME);
         let may_work = !is_paused && !self.node.is_swamped() && io.backend.now() < end;
         let Some((Door::Fluent(door), _, mut intake)) = self.intake(token, start) else { return };
-        let outcome = door.inflate(&mut intake, || may_work && io.backend.now() < end);
+        let outcome = door.work(&mut intake, || may_work && io.backend.now() < end);
         let (waiting, held_bytes) = (intake.waiting, door.held_bytes());
-        let (has_more, has_input_ended) = (door.is_inflating(), door.has_input_ended);
+        let (has_more, has_input_ended) = (door.has_work(), door.has_input_ended);
         if let Watch::Until(deadline, _) = door.watch(&intake.node.config) {
             io.timers.set_at_latest(token, deadline);
         }
         // Its reads are no measure of the memory that this has stirred up.
-        self.tidying.note_traffic(usize::MAX, start);
+        self.tidying.note_traffic(held_bytes.max(self.sealer.open.used_bytes()), start);
         if let Err(reason) = outcome {
             return self.close(io, token, reason);
         }
-        if has_more {
+        if has_more && !is_paused {
             // One that had this turn's time comes back after those that had none.
             io.timers.set_at_latest(token, if may_work { end } else { start });
-        } else if has_input_ended {
+        } else if !has_more && has_input_ended {
             return self.note_input_ended(io, token);
         }
         self.set_reading(io, token, |open| open.is_holding_input = has_more);
@@ -179,16 +179,16 @@ impl Core {
     /// Stops or resumes reading from an open connection. Its deadlines stop with the reading.
     pub(super) fn set_paused(&mut self, io: &mut Io, token: Token, is_paused: bool) {
         let (now, grace) = (io.now(), self.node.config.handshake_timeout.min(RESUME_GRACE));
-        let (mut has_resumed, mut is_inflating) = (false, false);
+        let (mut has_resumed, mut has_work) = (false, false);
         self.set_reading(io, token, |open| {
             if std::mem::replace(&mut open.is_paused, is_paused) != is_paused {
                 open.liveness.forgive(now);
-                (has_resumed, is_inflating) = (!is_paused, open.door.is_inflating());
+                (has_resumed, has_work) = (!is_paused, open.door.has_work());
             }
         });
         if has_resumed {
             // Its door's deadline may have passed meanwhile, and is renewed by the next read.
-            io.timers.set(token, if is_inflating { now } else { now + grace });
+            io.timers.set(token, if has_work { now } else { now + grace });
         }
     }
 
@@ -239,9 +239,9 @@ impl Core {
             }
             Verdict::Close(reason) => self.close(io, token, reason),
         }
-        if matches!(&self.connections[token as usize], Connection::Open(open) if open.door.is_inflating())
+        if matches!(&self.connections[token as usize], Connection::Open(open) if open.door.has_work())
         {
-            self.inflate(io, token);
+            self.work(io, token);
         }
     }
 
@@ -316,6 +316,7 @@ impl Core {
         if open.is_admitted {
             self.node.release();
         }
+        let input_ended = matches!(&open.door, Door::Fluent(door) if door.needs_reset());
         let (bundle, farewell) = (&mut self.sealer.open, &mut self.scratches.replying);
         farewell.clear();
         open.door.write_farewell(&reason, farewell);
@@ -328,7 +329,7 @@ impl Core {
         }
         let departed = io.backend.send_progress(token).departed;
         self.connections[token as usize] =
-            Connection::Closing(Closing { departed, ..Closing::default() });
+            Connection::Closing(Closing { input_ended, output_ended: false, departed });
         io.timers.set(token, io.now() + LINGER);
         self.record_close(&reason, io.now());
     }

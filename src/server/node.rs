@@ -81,7 +81,7 @@ impl Node {
             cores: (0..cores).map(|_| Peer::default()).collect(),
             mesh: Mesh::new(id, config.cluster.is_some()),
             views: Views::default(),
-            redactor: Redactor::new(&config.redact).expect("it was validated"),
+            redactor: Redactor::new(&config).expect("it was validated"),
             entrances: config.listeners().map(|(entrance, _)| entrance).collect(),
             batch_bytes,
             request_bytes: (config.memory_limit / 16)

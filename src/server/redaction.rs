@@ -1,48 +1,89 @@
 //! `--redact`: removes paths from the records of some topics, before anything else sees them.
 
+use std::time::{Duration, Instant};
+
 use smallvec::SmallVec;
 
+use super::Config;
+use super::rate::Rate;
 use crate::message::{Kind, Message, Timestamp};
-use crate::protocol::without_byte_order_mark;
-use crate::record::{self, Path};
+use crate::protocol::{excerpt, without_byte_order_mark};
+use crate::record::{self, Document, Path, json};
 use crate::topic::{Namespace, Pattern, TopicTree};
 
-pub struct Redactor(TopicTree<Vec<Path>>);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+pub struct Redactor {
+    paths: TopicTree<Vec<Path>>,
+    max_message: usize,
+}
+
+/// What one core needs in order to redact.
+#[derive(Default)]
+pub struct Redacting {
+    payload: Vec<u8>,
+    warnings: Rate,
+}
 
 impl Redactor {
-    /// Reads rules of the form `PATTERN=PATH`. With none there is nothing to pay for.
-    pub fn new(rules: &[String]) -> Result<Option<Self>, String> {
-        let mut tree = TopicTree::<Vec<Path>>::default();
-        for rule in rules {
-            let bad = |why: &dyn std::fmt::Display| format!("bad --redact {rule:?}: {why}");
+    /// With no rule there is nothing to pay for.
+    pub fn new(config: &Config) -> Result<Option<Self>, String> {
+        let mut paths = TopicTree::<Vec<Path>>::default();
+        for rule in &config.redact {
             let (pattern, path) =
-                rule.split_once('=').ok_or_else(|| bad(&"write it like 'logs.>=user.password'"))?;
-            let pattern = Pattern::parse(pattern.trim().as_bytes()).map_err(|why| bad(&why))?;
-            tree.get_or_default(&pattern).push(Path::parse(path.trim()).map_err(|why| bad(&why))?);
+                parse_rule(rule).map_err(|why| format!("bad --redact {rule:?}: {why}"))?;
+            paths.get_or_default(&pattern).push(path);
         }
-        Ok((!rules.is_empty()).then_some(Self(tree)))
+        Ok((!config.redact.is_empty()).then_some(Self { paths, max_message: config.max_message }))
     }
 
     /// The payload that is to be published, which is of the same kind.
-    pub fn apply<'a>(&self, message: Message<'a>, scratch: &'a mut Vec<u8>) -> &'a [u8] {
+    pub fn apply<'a>(
+        &self,
+        message: Message<'a>,
+        redacting: &'a mut Redacting,
+        now: Instant,
+    ) -> &'a [u8] {
         let Message { topic, kind, payload, .. } = message;
         // A shard channel is redacted as the topic of its name is, and one that is not UTF-8 likewise.
         let mut paths = SmallVec::<[&Path; 8]>::new();
-        let topic = String::from_utf8_lossy(topic);
-        self.0.for_each_match(Namespace::Topics, topic.as_bytes(), |more| paths.extend(more));
+        let name = String::from_utf8_lossy(topic);
+        self.paths.for_each_match(Namespace::Topics, name.as_bytes(), |more| paths.extend(more));
         if paths.is_empty() {
             return payload;
         }
-        scratch.clear();
-        let document = match kind {
-            Kind::Text | Kind::Bytes | Kind::Binary => {
-                kind.document(without_byte_order_mark(payload))
+        let text = without_byte_order_mark(payload).trim_ascii_start();
+        let document = match (kind, text) {
+            (Kind::Json | Kind::MessagePack | Kind::Entry, _) => kind.document(payload),
+            // Even if it is not UTF-8, which subscribers would get as bytes.
+            (_, [b'{' | b'[', ..]) if let Ok(value) = json::validate(text) => Document::Json(value),
+            (_, [b'{', ..]) if redacting.warnings.allows(1, WARNING_INTERVAL, now) => {
+                let topic = excerpt(topic);
+                tracing::warn!(
+                    topic,
+                    "a message starts like JSON but is not, so it is not redacted"
+                );
+                Document::Opaque
             }
-            _ => kind.document(payload),
+            _ => Document::Opaque,
         };
+        let out = &mut redacting.payload;
+        out.clear();
         if kind == Kind::Entry {
-            scratch.extend_from_slice(&payload[..Timestamp::BYTES]);
+            out.extend_from_slice(&payload[..Timestamp::BYTES]);
         }
-        if record::redact(document, &paths, scratch) { scratch } else { payload }
+        if record::redact(document, &paths, self.max_message, out) { out } else { payload }
     }
+}
+
+/// Reads `PATTERN=PATH`, and refuses what would seem to work but remove nothing.
+fn parse_rule(rule: &str) -> Result<(Pattern, Path), String> {
+    let [pattern, path] = rule.split('=').map(str::trim).collect::<Vec<_>>()[..] else {
+        return Err("write it with one \"=\", like 'logs.>=user.password'".into());
+    };
+    let pattern = Pattern::parse(pattern.as_bytes()).map_err(|why| why.to_string())?;
+    if path.split('.').any(|step| step == "*" || step == ">") {
+        return Err("a path has no wildcards; name each key, or their parent".into());
+    }
+    Ok((pattern, Path::parse(path).map_err(|why| why.to_string())?))
 }

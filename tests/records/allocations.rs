@@ -36,7 +36,7 @@ fn views_and_redaction_allocate_nothing() {
                 out.clear();
                 black_box(view.matches(document));
                 view.write_selection(document, &mut out);
-                redact(document, &[&path], &mut out);
+                redact(document, &[&path], usize::MAX, &mut out);
             }
         });
         assert_eq!(allocated.count_total, 0, "{}", sample.tree);

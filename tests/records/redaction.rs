@@ -7,7 +7,7 @@ use crate::model::*;
 fn redacted(document: Document<'_>, paths: &[&str]) -> Option<Vec<u8>> {
     let paths = Vec::from_iter(paths.iter().map(|path| Path::parse(path).unwrap()));
     let mut out = b"before".to_vec();
-    let changed = redact(document, &Vec::from_iter(&paths), &mut out);
+    let changed = redact(document, &Vec::from_iter(&paths), usize::MAX, &mut out);
     let appended = out.strip_prefix(b"before").unwrap();
     assert_eq!(changed, !appended.is_empty());
     changed.then(|| appended.into())
@@ -66,10 +66,21 @@ fn repeated_and_escaped_keys_all_go() {
 
 #[test]
 fn keys_that_only_read_as_the_path_go_too() {
-    // A long-form string, bytes whose base64 is "pass", and a string that is not UTF-8.
-    let msgpack = hex("84 d9 04 70 61 73 73 01 c4 03 a5 ab 2c 02 a1 ff 03 a1 6b 04");
+    // A long-form string, bytes that are "pass", bytes whose base64 is, and a string that is not UTF-8.
+    let msgpack =
+        hex("85 d9 04 70 61 73 73 01 c4 04 70 61 73 73 05 c4 03 a5 ab 2c 02 a1 ff 03 a1 6b 04");
     let left = redacted(Document::MessagePack(&msgpack), &["pass", "\u{fffd}"]);
     assert_eq!(left.unwrap(), hex("81 a1 6b 04"));
+}
+
+#[test]
+fn nulls_do_not_make_a_message_too_large() {
+    let (json, path) = (Document::Json(br#"{"a":[7,8]}"#), Path::parse("a.0").unwrap());
+    for (most_bytes, expected) in [(14, r#"{"a":[null,8]}"#), (13, r#"{"a":[0,8]}"#)] {
+        let mut out = Vec::new();
+        assert!(redact(json, &[&path], most_bytes, &mut out));
+        assert_eq!(out, expected.as_bytes());
+    }
 }
 
 /// If each removal moved the rest of the document, this would take minutes.

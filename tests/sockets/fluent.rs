@@ -1,6 +1,7 @@
 //! The Fluent door, against a sender that is written from the Forward specification.
 
-use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::io::Write;
+use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
 use std::time::Duration;
 
 use fanfare::{Config, Roles, Server};
@@ -297,6 +298,44 @@ fn many_compressed_chunks_in_one_read_take_turns_with_others_in_bounded_memory()
     }
     let peak_bytes = server.program.peak_resident_bytes();
     assert!(peak_bytes < 128 * MIB, "it took {peak_bytes} bytes");
+}
+
+#[test]
+fn plain_chunks_that_end_together_are_published_in_turns() {
+    const SENDERS: usize = 80;
+    let (server, address) = program(&["--cores", "1", "--memory-limit", "32MiB"]);
+    let mut subscriber = server.subscriber("logs");
+    // Each entry of three bytes becomes an op of ten times that.
+    let entries = [0x92, 0x00, 0x80].repeat(25_000);
+    let chunk = encode(&[array!["unread", entries, id("tiny")]]);
+    let (most, last) = chunk.split_at(chunk.len() - 1);
+    let mut senders: Vec<_> = (0..SENDERS).map(|_| Sender { wire: Wire::open(address) }).collect();
+    senders.iter_mut().for_each(|sender| sender.wire.write(most));
+    // Enough turns to read all that. The last bytes then arrive for one turn.
+    (0..SENDERS).for_each(|_| subscriber.expect_nothing_more());
+    server.program.signal("STOP");
+    wait_until("the server to stop", || server.program.is_stopped());
+    let last = [last, &encode(&[array!["logs", 1, record(1)]])].concat();
+    senders.iter_mut().for_each(|sender| sender.wire.write(&last));
+    server.program.signal("CONT");
+    senders.iter_mut().for_each(|sender| sender.expect_ack("tiny"));
+    (0..SENDERS).for_each(|_| expect_record(&mut subscriber, 1.0, 1));
+    let peak_bytes = server.program.peak_resident_bytes();
+    assert!(peak_bytes < 64 * MIB, "it took {peak_bytes} bytes");
+}
+
+#[test]
+fn a_refused_sender_that_never_reads_finds_out_by_writing() {
+    let server = server_with(|_| {});
+    let mut stream = TcpStream::connect(server.fluent_address()).unwrap();
+    stream.write_all(&encode(&[array!["logs", 1, "no map"]])).unwrap();
+    server.wait_for_closes("fluent_fault", 1);
+    // A lingering close would take all of these, and more.
+    let is_refused = (0..200).any(|_| {
+        std::thread::sleep(Duration::from_millis(10));
+        stream.write_all(&[0xc0]).is_err()
+    });
+    assert!(is_refused);
 }
 
 #[test]

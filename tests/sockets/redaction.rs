@@ -4,7 +4,7 @@ use fanfare::Producer;
 
 use crate::support::command::delivery;
 use crate::support::http::{JSON_TYPE, MSGPACK_TYPE, post};
-use crate::support::{Cluster, Endpoint, Program};
+use crate::support::{Cluster, Endpoint, Program, TestServer};
 
 const SECRET: &str = r#"{"user":{"password":"a","id":1,"p\u0061ssword":"b"},"\u0075ser":{"password":"c"},"token":0}"#;
 const PACKED_SECRET: &[u8] =
@@ -50,10 +50,23 @@ fn a_path_is_gone_whichever_way_a_message_comes_and_goes() {
 }
 
 #[test]
+fn json_that_is_not_utf8_is_redacted_too() {
+    let server = TestServer::with(|config| config.redact = vec!["t=key".into()]);
+    let mut reader = server.redis();
+    reader.change("subscribe", "t", 1);
+    server.redis().publish("t", b"{\"key\":1,\"name\":\"Jos\xE9\"}");
+    reader.expect_message("t", b"{\"name\":\"Jos\xE9\"}");
+}
+
+#[test]
 fn a_bad_rule_stops_the_server_from_starting() {
-    for (rule, named) in
-        [("user.password", "logs.>=user.password"), (">.a=b", "last segment"), ("a=", "--redact")]
-    {
+    for (rule, named) in [
+        ("user.password", "logs.>=user.password"),
+        (">.a=b", "last segment"),
+        ("a=", "--redact"),
+        ("env=prod.>=key", "one \"=\""),
+        ("a=users.*.key", "no wildcards"),
+    ] {
         Program::spawn(&mut Program::command(&["serve", "--redact", rule]), b"")
             .expect_exit(2, named);
     }

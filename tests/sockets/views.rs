@@ -124,6 +124,21 @@ fn a_bad_view_is_refused_by_name_and_a_good_one_counts_as_a_subscription() {
 }
 
 #[test]
+fn a_connection_has_a_budget_for_costly_views() {
+    let server = TestServer::start();
+    let mut client = server.connect("/ws");
+    let costly = |number: usize| {
+        let conditions = (0..32).map(|field| (format!("f{field}"), json!(number)));
+        format!(r#""where":{}"#, serde_json::Value::from_iter(conditions))
+    };
+    let views: Vec<_> = (0..32).map(|number| client.view("t", &costly(number))).collect();
+    client.send(format!(r#"{{"sub":"t",{ERRORS}}}"#));
+    client.expect_error("limit", "1024 passes");
+    client.send(json!({ "unsub": "t", "view": views[7] }).to_string());
+    client.view("t", &costly(32));
+}
+
+#[test]
 fn messagepack_reaches_every_door_as_json_and_is_checked_first() {
     let server = TestServer::start();
     let (mut reader, mut member, mut redis) =
@@ -145,13 +160,17 @@ fn messagepack_reaches_every_door_as_json_and_is_checked_first() {
 #[test]
 fn the_command_tails_a_view() {
     let server = TestServer::start();
-    let arguments =
-        ["sub", "t", "--count", "1", "--where", r#"{"n":{"$gt":0}}"#, "--select", "n, absent"];
-    let mut tail = Program::client(&server.url(), &arguments, b"");
-    tail.wait_for_log("subscribed to");
-    server.connect("/ws").send_all([publish("t", r#"{"n":0}"#), publish("t", ERROR)]);
-    tail.expect_success();
-    assert_eq!(tail.stdout(), viewed("t", 1, r#"{"n":1}"#) + "\n");
+    let mut other = server.connect("/ws");
+    let view = other.view("u", r#""where":{"n":{"$gt":0}},"select":["absent","n"]"#);
+    for select in ["n, absent", r#"["n","absent"]"#] {
+        let arguments =
+            ["sub", "t", "--count", "1", "--where", r#"{"n":{"$gt":0}}"#, "--select", select];
+        let mut tail = Program::client(&server.url(), &arguments, b"");
+        tail.wait_for_log("subscribed to");
+        server.connect("/ws").send_all([publish("t", r#"{"n":0}"#), publish("t", ERROR)]);
+        tail.expect_success();
+        assert_eq!(tail.stdout(), viewed("t", view, r#"{"n":1}"#) + "\n");
+    }
     Program::client(&server.url(), &["sub", "t", "--where", "level=error"], b"")
         .expect_exit(2, "where");
 }

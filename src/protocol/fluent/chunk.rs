@@ -37,7 +37,7 @@ struct Options<'a> {
 }
 
 impl<'a> Chunk<'a> {
-    /// Reads one whole value, but does not look into its entries.
+    /// Reads one whole value, but does not check the shape of its entries.
     pub fn read(mut value: &'a [u8]) -> Result<Self, Fault> {
         let Token::Array(len @ 2..=4) = next_token(&mut value)? else { return Err(SHAPE) };
         let tag = read_tag(&mut value)?;

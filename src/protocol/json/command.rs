@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::fields::{self, Fields, Rejection};
 use crate::message::Outcome;
 use crate::protocol::without_byte_order_mark;
-use crate::record::{View, json, json_string};
+use crate::record::{View, json};
 use crate::topic::Pattern;
 
 /// It is kept for as long as the request is open.
@@ -185,24 +185,21 @@ impl<'a> Members<'a> {
     }
 }
 
-/// Reads a view as a URL gives it, where `select` may also be paths separated by commas.
+/// Reads a view as a URL or a command line gives it.
 pub fn view_of_options(
     filter: Option<&str>,
     select: Option<&str>,
 ) -> Result<Option<Box<View>>, Rejection> {
-    let select = select.map(|paths| {
-        if paths.trim_start().starts_with('[') {
-            return paths.into();
-        }
-        let mut array = Vec::new();
-        for path in paths.split(',') {
-            array.push(if array.is_empty() { b'[' } else { b',' });
-            json_string::write_quoted(path.trim().as_bytes(), &mut array);
-        }
-        array.push(b']');
-        array
-    });
-    view(filter.map(str::as_bytes), select.as_deref())
+    let filter = filter.filter(|filter| filter.trim() != "null");
+    view(filter.map(str::as_bytes), select.map(selection_as_json).as_ref().map(String::as_bytes))
+}
+
+/// Outside JSON, `select` may also be paths separated by commas.
+pub fn selection_as_json(paths: &str) -> String {
+    if paths.trim_start().starts_with('[') {
+        return paths.into();
+    }
+    serde_json::Value::from_iter(paths.split(',').map(str::trim)).to_string()
 }
 
 fn view(filter: Option<&[u8]>, select: Option<&[u8]>) -> Result<Option<Box<View>>, Rejection> {

@@ -7,7 +7,7 @@ mod fields;
 mod output;
 
 pub use batch::for_each_publish;
-pub use command::{Action, Command, timeout_ms, view_of_options};
+pub use command::{Action, Command, selection_as_json, timeout_ms, view_of_options};
 pub use fields::{Rejection, check_client_name};
 pub use output::{
     Code, write_acknowledgement, write_delivery, write_error, write_outcome, write_request,

@@ -1,7 +1,5 @@
 //! Writes deliveries, requests, answers, acknowledgements and errors.
 
-use std::io::Write;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
@@ -83,7 +81,7 @@ pub fn write_viewed(
         out.extend_from_slice(b"\"b\":");
         view.write_selection(document, out);
     } else {
-        write_body(message.kind, message.payload, out);
+        write_document(document, message.kind, message.payload, out);
     }
     out.push(b'}');
 }
@@ -113,10 +111,8 @@ fn write_heading(message: Message<'_>, view: Option<u64>, out: &mut Vec<u8>) {
     if message.kind == Kind::Entry {
         let (Timestamp { seconds, nanos }, _) =
             Timestamp::split(message.payload).expect("it was checked");
-        write!(out, "\"ts\":{seconds}.{nanos:09}").expect("writing to a vector cannot fail");
-        while out.ends_with(b"0") && !out.ends_with(b".0") {
-            out.pop();
-        }
+        out.extend_from_slice(b"\"ts\":");
+        out.extend_from_slice(&msgpack::spell_time(seconds.into(), nanos));
         out.push(b',');
     }
 }
@@ -175,7 +171,11 @@ fn write_remote_error(id: Option<&[u8]>, error: &[u8], out: &mut Vec<u8>) {
 
 #[inline]
 fn write_body(kind: Kind, payload: &[u8], out: &mut Vec<u8>) {
-    let document = kind.document(payload);
+    write_document(kind.document(payload), kind, payload, out);
+}
+
+#[inline]
+fn write_document(document: Document<'_>, kind: Kind, payload: &[u8], out: &mut Vec<u8>) {
     if matches!(document, Document::Opaque) && !kind.is_utf8(payload) {
         out.extend_from_slice(b"\"b64\":\"");
         let start = out.len();

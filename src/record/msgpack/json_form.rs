@@ -129,13 +129,13 @@ impl Bare {
             Self::Int(value) => read(itoa::Buffer::new().format(value).as_bytes()),
             Self::Double(value) => read(zmij::Buffer::new().format_finite(value).as_bytes()),
             Self::Single(value) => read(zmij::Buffer::new().format_finite(value).as_bytes()),
-            Self::Time { seconds, nanos } => read(&spell_time(seconds, nanos)),
+            Self::Time { seconds, nanos } => read(&spell_time(seconds.into(), nanos)),
         }
     }
 }
 
 /// In decimal and exactly, which a double could not do. The longest takes 30 bytes.
-fn spell_time(seconds: i64, nanos: u32) -> smallvec::SmallVec<[u8; 32]> {
+pub fn spell_time(seconds: i128, nanos: u32) -> smallvec::SmallVec<[u8; 32]> {
     let mut text = smallvec::SmallVec::new();
     let (mut whole, mut fraction) = (seconds.unsigned_abs(), nanos);
     if seconds < 0 {

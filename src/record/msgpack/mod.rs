@@ -7,7 +7,7 @@ pub(super) mod json_form;
 mod token;
 
 pub use extent::{Measurer, split_value, validate};
-pub use json_form::write_json;
+pub use json_form::{spell_time, write_json};
 pub use token::{Token, next_token};
 
 /// How deep arrays and maps may nest. It is JSON's limit, so the JSON form is within that too.

@@ -14,6 +14,7 @@ use crate::reactor::Token;
 use crate::server::Node;
 use crate::server::hooks::Waiting;
 use crate::server::rate::Rate;
+use crate::server::redaction::Redacting;
 use crate::server::stats::Counters;
 use crate::topic::{Pattern, Syntax};
 
@@ -22,7 +23,7 @@ use crate::topic::{Pattern, Syntax};
 pub struct Scratches {
     pub parsing: Vec<u8>,
     pub replying: Vec<u8>,
-    redacting: Vec<u8>,
+    redacting: Redacting,
     encoder: Encoder,
 }
 
@@ -84,7 +85,7 @@ impl Intake<'_> {
     pub fn publish_as(&mut self, message: Message<'_>, origin: Origin) {
         let mut message = message;
         if let Some(redactor) = &self.node.redactor {
-            message.payload = redactor.apply(message, &mut self.scratches.redacting);
+            message.payload = redactor.apply(message, &mut self.scratches.redacting, self.now);
         }
         self.bundle.publish(self.socket, message, origin);
     }
@@ -172,6 +173,10 @@ impl Intake<'_> {
             Denial::TooMany => {
                 Rejection::new(Code::Limit, format!("a connection may have {most} subscriptions"))
             }
+            Denial::TooCostly(budget) => Rejection::new(
+                Code::Limit,
+                format!("a connection's views may take {budget} passes over a message in all"),
+            ),
             Denial::NoMemory => {
                 Rejection::new(Code::Overloaded, "the server has no memory for more subscriptions")
             }

@@ -110,8 +110,8 @@ impl Door {
     }
 
     /// Whether it has input that takes more work than one turn may be able to give it.
-    pub fn is_inflating(&self) -> bool {
-        matches!(self, Door::Fluent(door) if door.is_inflating())
+    pub fn has_work(&self) -> bool {
+        matches!(self, Door::Fluent(door) if door.has_work())
     }
 
     /// Returns whether the end of the input has to wait for the door, which then announces it.

@@ -17,7 +17,7 @@ use crate::server::rate::Rate;
 /// Sources share this many rates, by their hashes.
 const RATES: usize = 4096;
 /// An answer is itself a heartbeat, so one forged datagram could set two servers answering each
-/// other. The first that goes unanswered ends that.
+/// other. This keeps that to a trickle, and the first that goes unanswered ends it.
 const MOST_ANSWERS_A_SECOND: u32 = 10;
 
 /// Dropping it waits for its thread, so the node must be stopping by then.

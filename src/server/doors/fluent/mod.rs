@@ -35,7 +35,9 @@ pub struct FluentDoor {
     /// For the log.
     pub address: Option<SocketAddr>,
     fault: Option<Fault>,
-    /// Whether the input ended while it was inflating, and so has yet to be acted on.
+    /// Whether it has been sent a PONG or an acknowledgement, which a reset could destroy.
+    is_listening: bool,
+    /// Whether the input ended while it had work, and so has yet to be acted on.
     pub has_input_ended: bool,
 }
 
@@ -44,6 +46,8 @@ enum Stage {
     Unchallenged,
     Challenged([u8; NONCE_BYTES]),
     Reading,
+    /// This turn has accepted enough. The few bytes that complete a chunk could add megabytes.
+    Deferred,
     /// What follows this chunk is left as it came.
     Inflating(Box<Inflation>),
 }
@@ -52,10 +56,19 @@ impl FluentDoor {
     pub fn new(address: Option<SocketAddr>, config: &Config, now: Instant) -> Self {
         let stage = if config.fluent_key.is_empty() { Stage::Reading } else { Stage::Unchallenged };
         let (leftover, measurer) = Default::default();
-        Self { leftover, measurer, stage, since: now, address, fault: None, has_input_ended: false }
+        Self {
+            leftover,
+            measurer,
+            stage,
+            since: now,
+            address,
+            fault: None,
+            is_listening: false,
+            has_input_ended: false,
+        }
     }
 
-    /// Handles input up to the first compressed chunk, which is for [`inflate`](Self::inflate).
+    /// Handles input up to the first chunk that is compressed or has to wait, which is for [`work`](Self::work).
     pub fn receive(&mut self, input: &[u8], intake: &mut Intake<'_>) -> Result<(), CloseReason> {
         if !intake.admit() {
             return Err(CloseReason::Refused);
@@ -69,12 +82,17 @@ impl FluentDoor {
         self.feed(input, intake, &mut || false)
     }
 
-    pub fn is_inflating(&self) -> bool {
-        matches!(self.stage, Stage::Inflating(_))
+    pub fn has_work(&self) -> bool {
+        matches!(self.stage, Stage::Deferred | Stage::Inflating(_))
+    }
+
+    /// A sender that never reads would go on writing to a half-closed socket, and lose it all.
+    pub fn needs_reset(&self) -> bool {
+        !self.is_listening
     }
 
     /// Goes on with the input that it has, in short steps, for as long as `has_time` allows.
-    pub fn inflate(
+    pub fn work(
         &mut self,
         intake: &mut Intake<'_>,
         mut has_time: impl FnMut() -> bool,
@@ -82,16 +100,16 @@ impl FluentDoor {
         self.feed(&[], intake, &mut has_time)
     }
 
-    /// Returns whether the end has to be put off, because what came before it is still inflating.
+    /// Returns whether the end has to be put off, because what came before it is not done with.
     pub fn defer_end(&mut self) -> bool {
-        self.has_input_ended = self.is_inflating();
+        self.has_input_ended = self.has_work();
         self.has_input_ended
     }
 
     /// A sender may be idle for ever, but not before its key or in the middle of a chunk.
     pub fn watch(&self, config: &Config) -> Watch {
         match self.stage {
-            Stage::Inflating(_) => Watch::Nothing,
+            Stage::Deferred | Stage::Inflating(_) => Watch::Nothing,
             Stage::Reading if self.leftover.is_empty() => Watch::Nothing,
             _ => Watch::Until(self.since + config.handshake_timeout, CloseReason::HandshakeTimeout),
         }
@@ -113,6 +131,9 @@ impl FluentDoor {
             }
             (CloseReason::HandshakeTimeout, _) => "a chunk stood still for --handshake-timeout",
             (CloseReason::Disconnected, _) if self.held_bytes() > 0 => "a chunk is cut short",
+            (CloseReason::Shutdown, _) if self.held_bytes() > 0 => {
+                "the server stopped within a chunk"
+            }
             (CloseReason::Overloaded, _) => "memory ran short",
             (CloseReason::SlowConsumer, _) => "it does not read its acknowledgements",
             _ => return None,
@@ -146,6 +167,7 @@ impl FluentDoor {
         has_time: &mut dyn FnMut() -> bool,
     ) -> Result<(), Fault> {
         loop {
+            let is_turn_full = intake.bundle.used_bytes() >= intake.node.batch_bytes;
             match &mut self.stage {
                 Stage::Unchallenged => unreachable!("HELO comes before any input"),
                 &mut Stage::Challenged(nonce) => {
@@ -154,9 +176,11 @@ impl FluentDoor {
                     let (keys, mut pong) = (&intake.node.config.fluent_key, Vec::new());
                     let outcome = fluent::check_ping(ping, &nonce, keys, &mut pong);
                     intake.reply(&[&pong]);
+                    self.is_listening = true;
                     outcome?;
                     self.stage = Stage::Reading;
                 }
+                Stage::Reading if is_turn_full && !input.is_empty() => self.stage = Stage::Deferred,
                 Stage::Reading => {
                     let most_bytes = most_chunk_bytes(intake.node);
                     let too_large = Fault::LargeChunk(most_bytes);
@@ -164,7 +188,10 @@ impl FluentDoor {
                     let Some(value) = value else { return Ok(()) };
                     self.take(Chunk::read(value)?, intake)?;
                 }
-                Stage::Inflating(_) if !has_time() => return Ok(()),
+                Stage::Deferred | Stage::Inflating(_) if is_turn_full || !has_time() => {
+                    return Ok(());
+                }
+                Stage::Deferred => self.stage = Stage::Reading,
                 Stage::Inflating(inflation) => {
                     if let Some(chunk) = inflation.step()? {
                         deliver(&chunk, intake)?;
@@ -198,6 +225,7 @@ impl FluentDoor {
     }
 
     fn take(&mut self, chunk: Chunk<'_>, intake: &mut Intake<'_>) -> Result<(), Fault> {
+        self.is_listening |= chunk.id.is_some();
         let Content::Gzip(compressed) = chunk.content else { return deliver(&chunk, intake) };
         let (pool, most_bytes) = (&intake.node.pool, most_chunk_bytes(intake.node));
         let inflation = Inflation::new(&chunk, compressed, most_bytes, pool);
