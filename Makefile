@@ -42,11 +42,12 @@ lint-js: $(NODE_MODULES) $(PEER_MODULES)
 	$(NODE_BIN)/eslint --config interop/eslint.config.js --max-warnings 0 .
 	$(NODE_BIN)/tsc --noEmit --project interop
 
-# The debug build, because its assertions and overflow checks are on.
+# The debug build, because its assertions and overflow checks are on. Naming a small test as well
+# makes it the very build that `make test` has made.
 interop: need-cargo $(NODE_MODULES) ## Install outside programs and check against them; CHECKS=FILE picks one
 	interop/install.sh "$(TARGET)/interop"
-	cargo build --locked --package fanfare --features '$(FEATURES)'
-	node --test --test-reporter=spec $(CHECKS)
+	cargo build --locked --workspace --bin fanfare --test vectors --features '$(FEATURES)'
+	node --test --test-concurrency=2 --test-reporter=spec $(CHECKS)
 
 bench: bench-peers bench-build ## Compare with Redis, NATS, uWebSockets and Socket.IO; PARTS=growth picks a part
 	$(BENCH) suite $(PARTS) $(BENCH_PROGRAMS) --out "$(TARGET)/bench"

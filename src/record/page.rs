@@ -76,7 +76,7 @@ impl<'a> Page<'a> {
     }
 
     /// Reads the records in order. A malformed record is the last, since nothing says where the
-    /// next would start. `nth` and `skip` do not read the records that they pass over.
+    /// next would start. `nth` does not read the records that it passes over.
     pub fn iter(&self) -> impl Iterator<Item = Result<Record<'_>, Error>> {
         Records { unedited: self.unedited(), page: self }
     }

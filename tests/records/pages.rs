@@ -28,7 +28,7 @@ fn closures_run_only_for_records_that_are_read_and_in_order() {
 
     assert_eq!(page.get(42).unwrap().unwrap().to_json().unwrap(), r#"{"n":"mapped"}"#);
     assert_eq!(taken(), ["first 42", r#"last "mapped""#]);
-    page.iter().skip(7).take(1).for_each(drop);
+    page.iter().nth(7).unwrap().unwrap();
     assert_eq!(taken(), ["first 7", r#"last "mapped""#]);
 }
 

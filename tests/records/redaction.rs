@@ -13,11 +13,15 @@ fn redacted(document: Document<'_>, paths: &[&str]) -> Option<Vec<u8>> {
     changed.then(|| appended.into())
 }
 
+fn is_named(key: &Tree, step: &str) -> bool {
+    name(key) == step || matches!(key, Tree::Binary(bytes) if bytes == step.as_bytes())
+}
+
 fn remove(tree: &mut Tree, path: &[&str]) {
     match (tree, path) {
-        (Tree::Map(members), [last]) => members.retain(|(key, _)| name(key) != *last),
+        (Tree::Map(members), [last]) => members.retain(|(key, _)| !is_named(key, last)),
         (Tree::Map(members), [step, rest @ ..]) => {
-            let named = members.iter_mut().filter(|(key, _)| name(key) == *step);
+            let named = members.iter_mut().filter(|(key, _)| is_named(key, step));
             named.for_each(|(_, value)| remove(value, rest));
         }
         (array @ Tree::Array(_), [step, rest @ ..]) => match dig_mut(array, &[step]) {

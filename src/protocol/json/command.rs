@@ -265,7 +265,7 @@ mod tests {
             (r#"{"id":1,"to":"bob","b":1,"timeout_ms":"5"}"#, "above 0"),
             (r#"{"id":1,"to":"bob","b":1,"error":1}"#, r#""error" does not go with "to""#),
             (r#"{"id":1,"oid":-1,"b":1}"#, "a number that the server gave"),
-            (r#"{"id":1,"oid":99999999999999999999,"b":1}"#, "a request's number"),
+            (r#"{"id":1,"oid":99999999999999999999,"b":1}"#, "a number that the server gave"),
             (r#"{"id":1,"oid":1}"#, "either"),
             (r#"{"id":1,"oid":1,"b":1,"error":1}"#, "either"),
             (r#"{"id":1,"sub":"a","ping":true}"#, "exactly one of"),
