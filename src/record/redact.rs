@@ -73,14 +73,18 @@ fn remove<'a, C: Cursor<'a>>(
             break;
         }
         let start = cursor.offset();
-        let child = match container.is_object.then(|| cursor.key()).transpose()? {
+        let (child, alias) = match container.is_object.then(|| cursor.key()).transpose()? {
             Some(key @ Text::Base64(bytes)) => {
-                branch.named(Text::Lossy(bytes)).or_else(|| branch.named(key))
+                (branch.named(key), branch.named(Text::Lossy(bytes)))
             }
-            Some(key) => branch.named(key),
-            None => branch.follow(cursor, &container)?,
+            Some(key) => (branch.named(key), None),
+            None => (branch.follow(cursor, &container)?, None),
         };
-        if container.is_object && child.as_ref().is_some_and(Branch::ends_here) {
+        // One walk cannot follow both names of a binary key, so it errs towards removing.
+        let is_named_twice = child.is_some() && alias.is_some();
+        let child = child.or(alias);
+        if is_named_twice || (container.is_object && child.as_ref().is_some_and(Branch::ends_here))
+        {
             cursor.skip()?;
             splicer.cut(separator..cursor.offset());
             continue;

@@ -39,7 +39,9 @@ fn agrees_with_editing_decoded_values_and_changes_nothing_a_second_time() {
     for_seeds(5000, |random| {
         let Sample { mut tree, mut seen, msgpack, json } = Sample::new(random);
         let mut paths = Vec::new();
-        for path in (0..random.u8(..8)).map(|_| path(random)) {
+        // That is the other name of the binary key "a", and has a test of its own.
+        for path in (0..random.u8(..9)).map(|_| path(random)).filter(|path| !path.contains(&"YQ=="))
+        {
             remove(&mut tree, &path);
             remove(&mut seen, &path);
             paths.push(dotted(&path));
@@ -75,6 +77,12 @@ fn keys_that_only_read_as_the_path_go_too() {
         hex("85 d9 04 70 61 73 73 01 c4 04 70 61 73 73 05 c4 03 a5 ab 2c 02 a1 ff 03 a1 6b 04");
     let left = redacted(Document::MessagePack(&msgpack), &["pass", "\u{fffd}"]);
     assert_eq!(left.unwrap(), hex("81 a1 6b 04"));
+}
+
+#[test]
+fn a_binary_key_that_rules_name_in_both_ways_goes_whole() {
+    let msgpack = hex("81 c4 01 61 82 a1 78 01 a1 79 02");
+    assert_eq!(redacted(Document::MessagePack(&msgpack), &["a.x", "YQ==.y"]).unwrap(), [0x80]);
 }
 
 #[test]
