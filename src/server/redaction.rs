@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::Config;
 use super::rate::Rate;
 use crate::message::{Kind, Message, Timestamp};
-use crate::protocol::{excerpt, without_byte_order_mark};
+use crate::protocol::without_byte_order_mark;
 use crate::record::{self, Document, Path, json};
 use crate::topic::{Namespace, Pattern, TopicTree};
 
@@ -58,7 +58,7 @@ impl Redactor {
             // Even if it is not UTF-8, which subscribers would get as bytes.
             (_, [b'{' | b'[', ..]) if let Ok(value) = json::validate(text) => Document::Json(value),
             (_, [b'{', ..]) if redacting.warnings.allows(1, WARNING_INTERVAL, now) => {
-                let topic = excerpt(topic);
+                let topic = &*name;
                 tracing::warn!(
                     topic,
                     "a message starts like JSON but is not, so it is not redacted"
