@@ -10,6 +10,7 @@ use super::process::{StopSignals, start_logging};
 use super::{Failure, units};
 use crate::cluster::membership;
 use crate::reactor::os;
+use crate::server::Exposure;
 
 /// Keep the list of a cluster's workers
 ///
@@ -31,13 +32,9 @@ pub struct Master {
 impl Master {
     pub fn run(self) -> Result<(), Failure> {
         let (address, keys) = (self.listen, self.keys.read()?);
-        let is_guarded = address.ip().to_canonical().is_loopback() || !keys.is_empty();
-        if !is_guarded && self.allow_anonymous != Some(true) {
-            return Err(Failure::Usage(format!(
-                "--listen {address} is not a loopback address, and anyone who reaches it could \
-                 join the cluster; add --cluster-key, or --allow-anonymous if that is intended"
-            )));
-        }
+        let key = Some(("cluster-key", !keys.is_empty()));
+        Exposure { flag: "listen", address, risk: "join the cluster", key }
+            .check(self.allow_anonymous == Some(true))?;
         start_logging();
         if let Err(error) = os::raise_descriptor_limit() {
             tracing::warn!(%error, "cannot raise the limit on descriptors");

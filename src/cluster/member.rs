@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::link::{Features, Greeting, NodeId};
+use crate::reactor::os;
 
 /// What a worker does for requests. By default it is both.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -81,16 +82,10 @@ impl TryFrom<Record> for Member {
 }
 
 pub fn random_node_id() -> NodeId {
-    NodeId(u64::from_ne_bytes(random()).max(1))
+    NodeId(u64::from_ne_bytes(os::random_bytes()).max(1))
 }
 
 /// A greeting with a fresh nonce.
 pub fn greeting(node: NodeId, features: Features) -> Greeting {
-    Greeting { features, node, nonce: random() }
-}
-
-fn random<const BYTES: usize>() -> [u8; BYTES] {
-    let mut bytes = [0; BYTES];
-    getrandom::fill(&mut bytes).expect("the system has a source of randomness");
-    bytes
+    Greeting { features, node, nonce: os::random_bytes() }
 }

@@ -4,14 +4,10 @@
 //! wrong or missing for a while does no harm.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::Member;
+use super::{Member, redial_delay};
 use crate::protocol::link::NodeId;
-
-const FIRST_BACKOFF: Duration = Duration::from_millis(50);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -60,7 +56,8 @@ impl Peers {
         let mut due = Vec::new();
         for peer in self.peers.values_mut() {
             if peer.state == State::Unlinked {
-                peer.state = State::Resting(now + peer.backoff(self.own));
+                let delay = redial_delay(peer.failures, (self.own, peer.member.id));
+                peer.state = State::Resting(now + delay);
             }
             if matches!(peer.state, State::Resting(until) if until <= now) {
                 peer.state = State::Opening;
@@ -104,16 +101,5 @@ impl Peers {
 
     pub fn linked(&self) -> usize {
         self.peers.values().filter(|peer| peer.state == State::Linked).count()
-    }
-}
-
-impl Peer {
-    /// The jitter comes from the two ids, which are random.
-    fn backoff(&self, own: NodeId) -> Duration {
-        let Some(doublings) = self.failures.checked_sub(1) else { return Duration::ZERO };
-        let longest = (FIRST_BACKOFF * (1 << doublings.min(16))).min(LONGEST_BACKOFF);
-        let mut hasher = DefaultHasher::new();
-        (own, self.member.id, self.failures).hash(&mut hasher);
-        longest * (500 + (hasher.finish() % 500) as u32) / 1000
     }
 }

@@ -224,12 +224,12 @@ impl Bundle {
         self.ops[start..].sort_by_key(|op| !matches!(op, Op::Reply { .. } | Op::Answer { .. }));
     }
 
-    /// The core that accepted it.
     /// About how much memory its ops and their bytes take.
     pub fn used_bytes(&self) -> usize {
         size_of_val(&*self.ops) + self.bytes.len()
     }
 
+    /// The core that accepted it.
     pub fn origin(&self) -> usize {
         self.origin
     }

@@ -22,6 +22,9 @@ use crate::topic::Namespace;
 
 /// The longest name that a sender may have.
 pub const MOST_NAME_BYTES: usize = 1024;
+/// The highest that `--max-message` can be set. Offsets in bundles and batches have 32 bits, and
+/// escaping can make a message six times as long.
+pub const MOST_PAYLOAD_BYTES: usize = 512 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Message<'a> {

@@ -7,6 +7,12 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
+pub fn random_bytes<const BYTES: usize>() -> [u8; BYTES] {
+    let mut bytes = [0; BYTES];
+    getrandom::fill(&mut bytes).expect("the system has a source of randomness");
+    bytes
+}
+
 /// Binds without `SO_REUSEPORT`, so that a second server on the port fails instead of silently
 /// taking half of the connections.
 pub fn listen(address: SocketAddr) -> io::Result<Socket> {

@@ -1,7 +1,7 @@
 //! Dotted paths, and following many of them in one walk.
 
 use std::borrow::Borrow;
-use std::{fmt, mem};
+use std::mem;
 
 use super::Error;
 use super::cursor::{Container, Cursor};
@@ -55,14 +55,6 @@ impl Path {
 
     pub(super) fn heap_bytes(&self) -> usize {
         size_of_val(&*self.steps) + self.steps.iter().map(|step| step.len()).sum::<usize>()
-    }
-}
-
-/// As `parse` reads it.
-impl fmt::Display for Path {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let escape = |step: &str| step.replace('\\', r"\\").replace('.', r"\.");
-        f.write_str(&self.steps.iter().map(|step| escape(step)).collect::<Vec<_>>().join("."))
     }
 }
 

@@ -6,15 +6,14 @@ use std::time::Duration;
 
 use super::doors::Entrance;
 use super::redaction::Redactor;
-use super::{Error, origin};
+use super::{Error, Exposure, origin};
 use crate::cluster::Roles;
 use crate::cluster::membership::ClusterUrl;
+use crate::message::MOST_PAYLOAD_BYTES;
 use crate::protocol::Secret;
 use crate::topic;
 
 const MOST_CORES: usize = 1024;
-/// Offsets in bundles and batches have 32 bits, and escaping can make a message six times as long.
-const LARGEST_MAX_MESSAGE: usize = 512 << 20;
 const SMALLEST_MEMORY_LIMIT: usize = 1 << 20;
 const LONGEST_TIME: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
@@ -179,21 +178,19 @@ impl Config {
 
     pub(super) fn validate(&self) -> Result<(), Error> {
         for (entrance, address) in self.listeners() {
-            let flag = match entrance {
-                Entrance::Web => "listen",
-                Entrance::Redis => "redis-listen",
-                Entrance::Fluent => continue,
-                _ => {
-                    self.validate_links(address)?;
-                    continue;
+            let key = |flag, keys: &[Secret]| Some((flag, !keys.is_empty()));
+            let (flag, risk, key) = match entrance {
+                Entrance::Web => ("listen", "publish and subscribe", None),
+                Entrance::Redis => ("redis-listen", "publish and subscribe", None),
+                Entrance::Fluent => {
+                    ("fluent-listen", "publish", key("fluent-key", &self.fluent_key))
                 }
+                _ => ("cluster-listen", "publish", key("cluster-key", &self.cluster_key)),
             };
-            require(address.ip().to_canonical().is_loopback() || self.allow_anonymous, || {
-                format!(
-                    "--{flag} {address} is not a loopback address, and anyone who reaches it could \
-                     publish and subscribe; add --allow-anonymous if that is intended"
-                )
-            })?;
+            Exposure { flag, address, risk, key }.check(self.allow_anonymous)?;
+            if entrance == Entrance::Cluster {
+                self.validate_links(address)?;
+            }
         }
         require(self.cores.is_none_or(|cores| (1..=MOST_CORES).contains(&cores)), || {
             format!("--cores must be from 1 to {MOST_CORES}")
@@ -221,13 +218,6 @@ impl Config {
 
     fn validate_links(&self, address: SocketAddr) -> Result<(), Error> {
         self.cluster_url()?;
-        let is_guarded = address.ip().to_canonical().is_loopback() || !self.cluster_key.is_empty();
-        require(is_guarded || self.allow_anonymous, || {
-            format!(
-                "--cluster-listen {address} is not a loopback address, and anyone who reaches it could \
-                 publish; add --cluster-key, or --allow-anonymous if that is intended"
-            )
-        })?;
         require(self.advertise.is_some() || !address.ip().is_unspecified(), || {
             format!("others cannot dial {}; name this machine with --advertise", address.ip())
         })?;
@@ -245,21 +235,11 @@ impl Config {
     }
 
     fn validate_fluent(&self) -> Result<(), Error> {
-        let has_key = !self.fluent_key.is_empty();
         let is_blank = self.fluent_key.iter().any(|key| key.reveal().is_empty());
         require(!is_blank, || "--fluent-key is empty".into())?;
-        let Some(address) = self.fluent_listen else {
-            return require(!has_key, || "--fluent-key needs --fluent-listen".into());
-        };
-        require(
-            address.ip().to_canonical().is_loopback() || has_key || self.allow_anonymous,
-            || {
-                format!(
-                    "--fluent-listen {address} is not a loopback address, and anyone who reaches it could \
-                 publish; add --fluent-key, or --allow-anonymous if that is intended"
-                )
-            },
-        )
+        require(self.fluent_key.is_empty() || self.fluent_listen.is_some(), || {
+            "--fluent-key needs --fluent-listen".into()
+        })
     }
 
     fn validate_amounts(&self) -> Result<(), Error> {
@@ -274,8 +254,8 @@ impl Config {
         ] {
             require(!is_zero, || format!("--{flag} must be more than 0"))?;
         }
-        require(self.max_message <= LARGEST_MAX_MESSAGE, || {
-            format!("--max-message must be at most {}MiB", LARGEST_MAX_MESSAGE >> 20)
+        require(self.max_message <= MOST_PAYLOAD_BYTES, || {
+            format!("--max-message must be at most {}MiB", MOST_PAYLOAD_BYTES >> 20)
         })?;
         require(self.memory_limit >= SMALLEST_MEMORY_LIMIT.max(2 * self.max_message), || {
             "--memory-limit must be at least 1MiB, and at least twice --max-message".into()

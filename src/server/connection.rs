@@ -15,10 +15,11 @@ use super::Core;
 use super::close_reason::CloseReason;
 use super::doors::{Door, Entrance, Intake, LinkDoor};
 use super::hooks::Waiting;
-use super::liveness::{LINK_HEARTBEAT_INTERVAL, Liveness, Verdict, Watch};
+use super::liveness::{Liveness, Verdict, Watch};
 use super::node::Arrival;
 use crate::fanout::Notice;
 use crate::message::{Deed, Envelope, Op, Outcome, Parcel, PartyId};
+use crate::protocol::link;
 use crate::reactor::{Io, Token};
 
 /// How long a closing connection may go without taking any of its last output.
@@ -107,7 +108,7 @@ impl Core {
                 io.timers.set(token, io.now() + config.ping_interval)
             }
             Watch::Until(deadline, _) => io.timers.set_at_latest(token, deadline),
-            Watch::Link => io.timers.set_at_latest(token, io.now() + LINK_HEARTBEAT_INTERVAL),
+            Watch::Link => io.timers.set_at_latest(token, io.now() + link::HEARTBEAT_INTERVAL),
             _ => {}
         }
         let (mut waiting, held_bytes) = (intake.waiting, door.held_bytes());

@@ -7,12 +7,11 @@ use std::time::{Duration, Instant};
 
 use super::Config;
 use super::close_reason::CloseReason;
+use crate::protocol::link;
 use crate::reactor::SendProgress;
 
 /// A stalled connection is looked at this often at least.
 const STALL_CHECK_INTERVAL: Duration = Duration::from_secs(1);
-
-pub const LINK_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What a door expects of its peer, beyond taking its output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,12 +98,11 @@ impl Liveness {
                 Verdict::PingAndWait(now + config.ping_interval)
             }
             Watch::Link
-                if now
-                    >= self.last_heard + config.write_timeout.max(3 * LINK_HEARTBEAT_INTERVAL) =>
+                if now >= self.last_heard + config.write_timeout.max(link::SHORTEST_SILENCE) =>
             {
                 Verdict::Close(CloseReason::PingTimeout)
             }
-            Watch::Link => Verdict::PingAndWait(now + LINK_HEARTBEAT_INTERVAL),
+            Watch::Link => Verdict::PingAndWait(now + link::HEARTBEAT_INTERVAL),
             Watch::Until(deadline, reason) if now >= deadline => Verdict::Close(reason),
             Watch::Until(deadline, _) => Verdict::Wait(Some(deadline)),
             Watch::Nothing => Verdict::Wait(None),

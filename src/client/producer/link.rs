@@ -8,12 +8,10 @@ use super::routes::Routes;
 use super::{ProducerConfig, ProducerError, WorkerFailure};
 use crate::cluster::{self, Member};
 use crate::protocol::link::{
-    Command, Fault, Features, Frame, Handshake, InterestFrame, Key, NodeId, Side, most_frame_bytes,
+    Command, Fault, Features, Frame, HEARTBEAT_INTERVAL, Handshake, InterestFrame, Key, NodeId,
+    SHORTEST_SILENCE, Side, most_frame_bytes,
 };
 
-const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
-/// However short the write timeout is, a worker is heard from only once in a heartbeat.
-const SHORTEST_SILENCE: Duration = Duration::from_secs(3);
 /// How long a worker has to close its end after our GOODBYE. If we closed first, with its heartbeat
 /// unread, the reset could overtake the GOODBYE.
 const PARTING_TIMEOUT: Duration = Duration::from_secs(1);

@@ -29,7 +29,7 @@ use std::time::{Duration, Instant};
 
 use crate::cluster::membership::{Access, ClusterUrl, Watch};
 use crate::cluster::random_node_id;
-use crate::message::{Kind, Message};
+use crate::message::{Kind, MOST_PAYLOAD_BYTES, Message};
 use crate::record::json;
 use crate::topic;
 use confirm::block_on;
@@ -40,8 +40,6 @@ use room::Room;
 
 /// Membership reports its own failures sooner than this.
 const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(20);
-/// No worker can be set to take more.
-const MOST_PAYLOAD_BYTES: usize = 512 << 20;
 
 /// Publishes straight to the workers of a cluster, each of which gets only what it has subscribers
 /// for.

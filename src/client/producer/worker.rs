@@ -1,6 +1,5 @@
 //! One worker as a producer sees it, through any number of links.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,11 +7,9 @@ use super::ledger::{Ledger, Ticket};
 use super::link::{Common, End, Link, Peer};
 use super::queue::{Queue, Urgency};
 use super::{ProducerError, WorkerFailure};
-use crate::cluster::Member;
-use crate::protocol::link::{Command, Fault, Frame, NodeId};
+use crate::cluster::{Member, redial_delay};
+use crate::protocol::link::{Command, Fault, Frame};
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(50);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
 /// A link that has lasted this long was sound, so its replacement starts the backoff afresh.
 const SOUND_AFTER: Duration = Duration::from_secs(5);
 
@@ -58,7 +55,8 @@ pub struct Worker {
     failure: Option<Arc<ProducerError>>,
     /// It may lack something that was published, and has yet to be told so.
     has_missed: bool,
-    backoff: Duration,
+    /// Since it last had a sound link.
+    failures: u32,
 }
 
 impl Worker {
@@ -71,7 +69,7 @@ impl Worker {
             queue: Queue::default(),
             failure: None,
             has_missed,
-            backoff: FIRST_BACKOFF,
+            failures: 0,
         }
     }
 
@@ -200,29 +198,21 @@ impl Worker {
             }
             orders.list.push(Order::HangUp { link: *id, farewell });
             if link.is_open() && now >= *dialed_at + SOUND_AFTER {
-                self.backoff = FIRST_BACKOFF;
+                self.failures = 0;
             }
         }
         common.routes.forget(self.slot);
         self.status = match fault {
             Some(_) => {
-                Status::Unlinked { dial_at: now + self.next_delay(common.node, orders.dials) }
+                self.failures = self.failures.saturating_add(1);
+                let delay = redial_delay(self.failures, (common.node, self.slot, orders.dials));
+                Status::Unlinked { dial_at: now + delay }
             }
             None => Status::Gone,
         };
         self.failure = fault.map(|fault| self.report(&fault));
         self.has_missed |= !self.queue.is_empty();
         std::mem::take(&mut self.queue).abandon(&mut common.ledger, self.failure.as_ref());
-    }
-
-    /// From half the backoff to all of it. The producer's id is random, so producers do not dial in
-    /// step.
-    fn next_delay(&mut self, producer: NodeId, dials: u64) -> Duration {
-        let jitter =
-            BuildHasherDefault::<DefaultHasher>::new().hash_one((producer, self.slot, dials));
-        let delay = self.backoff * (500 + (jitter % 500) as u32) / 1000;
-        self.backoff = LONGEST_BACKOFF.min(2 * self.backoff);
-        delay
     }
 
     fn report(&self, fault: &Fault) -> Arc<ProducerError> {

@@ -14,6 +14,11 @@ pub use message::{read_message, write_message};
 
 use std::borrow::Cow;
 use std::fmt;
+use std::time::Duration;
+
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+/// However short the write timeout is, the other end is heard from only once in a heartbeat.
+pub const SHORTEST_SILENCE: Duration = Duration::from_secs(3);
 
 /// Random at each start, and never 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

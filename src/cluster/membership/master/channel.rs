@@ -12,12 +12,11 @@ use crate::cluster::greeting;
 use crate::cluster::membership::stop::Stop;
 use crate::protocol::Secret;
 use crate::protocol::link::{
-    Command, Fault, Features, Frame, Handshake, NodeId, Side, most_frame_bytes,
+    Command, Fault, Features, Frame, HEARTBEAT_INTERVAL, Handshake, NodeId, Side, most_frame_bytes,
 };
 
 /// How often [`Channel::exchange`] must be called when the socket has no events.
 pub const TICK: Duration = Duration::from_millis(100);
-const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// The limit on the whole handshake, on silence, and on output that is not taken.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// A REGISTER, which is the most that a master is ever sent.

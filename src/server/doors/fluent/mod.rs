@@ -12,6 +12,7 @@ use super::Intake;
 use crate::buffer::Leftover;
 use crate::message::{Kind, Message};
 use crate::protocol::fluent::{self, Chunk, Content, Entry, Fault, MOST_PING_BYTES, NONCE_BYTES};
+use crate::reactor::os;
 use crate::record::msgpack::{self, Measurer};
 use crate::server::close_reason::CloseReason;
 use crate::server::liveness::Watch;
@@ -74,8 +75,7 @@ impl FluentDoor {
             return Err(CloseReason::Refused);
         }
         if let Stage::Unchallenged = self.stage {
-            let mut nonce = [0; NONCE_BYTES];
-            getrandom::fill(&mut nonce).expect("the system has a source of randomness");
+            let nonce = os::random_bytes();
             intake.reply_with(|out| fluent::write_helo(&nonce, out));
             self.stage = Stage::Challenged(nonce);
         }
