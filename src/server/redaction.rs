@@ -25,6 +25,12 @@ pub struct Redacting {
     warnings: Rate,
 }
 
+impl Redacting {
+    pub fn release_spare_memory(&mut self) {
+        self.payload = Vec::new();
+    }
+}
+
 impl Redactor {
     /// With no rule there is nothing to pay for.
     pub fn new(config: &Config) -> Result<Option<Self>, String> {

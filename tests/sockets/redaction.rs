@@ -1,10 +1,12 @@
 //! `--redact`: no door, filter or link may observe what it removes.
 
+use std::time::Duration;
+
 use fanfare::Producer;
 
 use crate::support::command::delivery;
 use crate::support::http::{JSON_TYPE, MSGPACK_TYPE, post};
-use crate::support::{Cluster, Endpoint, Program, TestServer};
+use crate::support::{Cluster, Endpoint, KIB, Program, ServerProcess, TestServer};
 
 const SECRET: &str = r#"{"user":{"password":"a","id":1,"p\u0061ssword":"b"},"\u0075ser":{"password":"c"},"token":0}"#;
 const PACKED_SECRET: &[u8] =
@@ -56,6 +58,19 @@ fn json_that_is_not_utf8_is_redacted_too() {
     reader.change("subscribe", "t", 1);
     server.redis().publish("t", b"{\"key\":1,\"name\":\"Jos\xE9\"}");
     reader.expect_message("t", b"{\"name\":\"Jos\xE9\"}");
+}
+
+#[test]
+fn text_that_is_almost_json_gets_one_warning_though_memory_is_tidied_in_between() {
+    let mut server = ServerProcess::start(&["--cores", "1", "--redact", "t=key"]);
+    let almost_json = format!("{{\"key\":NaN{}}}", " ".repeat(100 * KIB));
+    let publish = || server.ask(post("/api/publish/t", "", &almost_json)).expect_published(1);
+    publish();
+    // A core tidies up a second after heavy traffic.
+    std::thread::sleep(Duration::from_millis(1500));
+    publish();
+    server.program.wait_for_log("is not redacted");
+    assert_eq!(server.program.stderr().matches("is not redacted").count(), 1);
 }
 
 #[test]

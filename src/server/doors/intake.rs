@@ -27,6 +27,13 @@ pub struct Scratches {
     encoder: Encoder,
 }
 
+impl Scratches {
+    pub fn release_spare_memory(&mut self) {
+        self.redacting.release_spare_memory();
+        *self = Self { redacting: std::mem::take(&mut self.redacting), ..Self::default() };
+    }
+}
+
 pub struct Intake<'a> {
     pub socket: Token,
     pub now: Instant,

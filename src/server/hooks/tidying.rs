@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use crate::reactor::{Io, Wait, os};
 use crate::server::Core;
-use crate::server::doors::Scratches;
 
 /// Less than this at once cannot have grown any buffer by much.
 const HEAVY_BYTES: usize = 16 << 10;
@@ -29,7 +28,7 @@ impl Core {
         self.sealer.release_spare_memory();
         self.node.sequencer.release_spare_memory(self.index, &mut self.routing.inbox);
         self.fanout.release_spare_memory();
-        self.scratches = Scratches::default();
+        self.scratches.release_spare_memory();
     }
 }
 
