@@ -1,9 +1,7 @@
 //! The `fanfare` program: its clients, its settings and its exit statuses.
 
 use std::io::Write;
-use std::net::{Ipv4Addr, SocketAddr};
 
-use socket2::{Domain, Socket, Type};
 use tempfile::NamedTempFile;
 
 use crate::support::command::*;
@@ -120,10 +118,8 @@ fn wrong_usage_exits_with_2_and_names_the_fault() {
 
 #[test]
 fn a_client_that_finds_no_server_exits_with_1_and_names_the_remedy() {
-    // Bound but not listening, so the port refuses connections and nobody else can take it.
-    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-    socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
-    let url = format!("ws://{}", socket.local_addr().unwrap().as_socket().unwrap());
+    let (_socket, address) = refusing_address();
+    let url = format!("ws://{address}");
     for arguments in [&["pub", "a", "1"][..], &["sub", "a"]] {
         Program::client(&url, arguments, b"").expect_exit(1, "fanfare serve");
     }

@@ -1,6 +1,5 @@
 //! Real processes that are killed, frozen and cut off while a stream runs between two survivors.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
@@ -10,7 +9,7 @@ use serde_json::json;
 
 use crate::support::command::{answer, delivery, publish, request};
 use crate::support::{
-    Cable, Client, Cluster, Endpoint, KIB, MIB, Program, ServerProcess, wait_for, wait_until,
+    Cable, Client, Cluster, Endpoint, KIB, MIB, ServerProcess, start_master, wait_for, wait_until,
 };
 
 const LAPSE: &str = r#"{"event":"lapse"}"#;
@@ -58,13 +57,6 @@ impl Load {
     }
 }
 
-fn start_master(address: &str) -> (Program, SocketAddr) {
-    let mut master = Program::spawn(&mut Program::command(&["master", "--listen", address]), b"");
-    let address =
-        master.wait_for_log("listening address=").split(' ').next().unwrap().parse().unwrap();
-    (master, address)
-}
-
 fn start_worker(url: &str, flags: &[&str]) -> ServerProcess {
     ServerProcess::start(&[&["--cluster", url, "--write-timeout", "3s"], flags].concat())
 }
@@ -84,7 +76,7 @@ fn wait_for_healing(from: &impl Endpoint, reader: &mut Client, topic: &str) -> u
 
 #[test]
 fn links_outlive_the_master_and_a_new_one_learns_of_everyone() {
-    let (master, address) = start_master("127.0.0.1:0");
+    let (master, address) = start_master("127.0.0.1:0", &[]);
     let url = format!("master://{address}");
     let [mut a, b] = [(); 2].map(|()| start_worker(&url, &[]));
     let (load, mut watcher) = (Load::start(&a, &b), b.subscriber("t"));
@@ -92,7 +84,7 @@ fn links_outlive_the_master_and_a_new_one_learns_of_everyone() {
     a.program.wait_for_log("membership is unreachable");
     load.expect_progress();
 
-    let _master = start_master(&address.to_string());
+    let _master = start_master(&address.to_string(), &[]);
     let c = start_worker(&url, &[]);
     c.connect("/ws").publish("t", "1");
     watcher.expect(delivery("t", 1));

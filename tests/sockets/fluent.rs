@@ -313,8 +313,7 @@ fn plain_chunks_that_end_together_are_published_in_turns() {
     senders.iter_mut().for_each(|sender| sender.wire.write(most));
     // Enough turns to read all that. The last bytes then arrive for one turn.
     (0..SENDERS).for_each(|_| subscriber.expect_nothing_more());
-    server.program.signal("STOP");
-    wait_until("the server to stop", || server.program.is_stopped());
+    server.program.freeze();
     let last = [last, &encode(&[array!["logs", 1, record(1)]])].concat();
     senders.iter_mut().for_each(|sender| sender.wire.write(&last));
     server.program.signal("CONT");

@@ -8,7 +8,7 @@ use fanfare::internals::protocol::link::{
 };
 
 use crate::support::command::delivery;
-use crate::support::{Cluster, Endpoint, ServerProcess, Wire};
+use crate::support::{Cluster, Endpoint, ServerProcess, Wire, link_frame};
 
 /// Returns whether the worker accepted the key.
 fn shake_hands(wire: &mut Wire, key: &str) -> bool {
@@ -35,12 +35,6 @@ fn message(kind: u8, payload: &[u8]) -> Vec<u8> {
         .with(Key::Topic, &b"t"[..])
         .with(Key::Kind, &[kind][..])
         .write(&mut bytes);
-    bytes
-}
-
-fn frame(command: Command, body: &[u8]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    Frame::new(command, body).write(&mut bytes);
     bytes
 }
 
@@ -86,11 +80,11 @@ fn a_bad_link_is_dropped_alone_with_a_log_line_that_says_why() {
         (true, message(0, &[0; 1025]), "over max-message"),
         (true, message(1, b"{"), "malformed JSON"),
         (true, message(2, &[0xFF]), "not UTF-8"),
-        (true, frame(Command::Message, b""), "topic is missing"),
-        (true, frame(Command::Forward, b""), "unknown type 0"),
-        (true, frame(Command::Batch, &frame(Command::Batch, b"")), "only whole FORWARDs"),
-        (true, frame(Command::Credit, &[0; 8]), "Credit frame is out of place"),
-        (true, frame(Command::Goodbye, b"two\nlines"), "says: two lines"),
+        (true, link_frame(Command::Message, b""), "topic is missing"),
+        (true, link_frame(Command::Forward, b""), "unknown type 0"),
+        (true, link_frame(Command::Batch, &link_frame(Command::Batch, b"")), "only whole FORWARDs"),
+        (true, link_frame(Command::Credit, &[0; 8]), "Credit frame is out of place"),
+        (true, link_frame(Command::Goodbye, b"two\nlines"), "says: two lines"),
     ] {
         let mut wire = Wire::open(address);
         assert!(!has_shaken_hands || shake_hands(&mut wire, "new"));
@@ -117,13 +111,13 @@ fn unknown_headers_are_skipped_and_a_frame_may_come_byte_by_byte() {
     ]
     .concat();
     let input =
-        [greeting, frame(Command::Proof, b""), vec![4, 0, 0, 0, fields.len() as u8], fields];
+        [greeting, link_frame(Command::Proof, b""), vec![4, 0, 0, 0, fields.len() as u8], fields];
     input.concat().into_iter().for_each(|byte| wire.write([byte]));
     reader.expect(delivery("t", 7));
 
     // A probe of the port is greeted, and is no lapse.
     TcpStream::connect(worker.cluster_address()).unwrap().read_exact(&mut [0; 36]).unwrap();
-    wire.write(frame(Command::Goodbye, b""));
+    wire.write(link_frame(Command::Goodbye, b""));
     wire.read_to_end();
     reader.expect_nothing_more();
 }

@@ -10,24 +10,16 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use fanfare::Secret;
 use fanfare::internals::Master;
 use fanfare::internals::membership::{Access, Error, Member, Roles, Watch};
-use fanfare::internals::protocol::link::{
-    Command, Features, Frame, Greeting, Handshake, NodeId, Side,
-};
+use fanfare::internals::protocol::link::{Command, Features, Greeting, Handshake, NodeId, Side};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
-use crate::support::{Endpoint, PATIENCE, Program, TestServer, wait_until};
+use crate::support::{
+    Endpoint, PATIENCE, Program, TestServer, link_frame, refusing_address, start_master, wait_until,
+};
 
 const ANY_PORT: &str = "127.0.0.1:0";
-
-fn start_master(listen: &str, flags: &[&str]) -> (Program, SocketAddr) {
-    let mut command = Program::command(&["master", "--listen", listen]);
-    let mut program = Program::spawn(command.args(flags), b"");
-    let address = program.wait_for_log("listening address=").parse().unwrap();
-    (program, address)
-}
 
 fn nodes(master: SocketAddr, flags: &[&str]) -> Program {
     let url = format!("master://{master}");
@@ -101,14 +93,8 @@ fn connect(master: SocketAddr) -> TcpStream {
     stream
 }
 
-fn frame(command: Command, body: &[u8]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    Frame::new(command, body).write(&mut bytes);
-    bytes
-}
-
 fn register(member: &Member) -> Vec<u8> {
-    frame(Command::Register, &serde_json::to_vec(member).unwrap())
+    link_frame(Command::Register, &serde_json::to_vec(member).unwrap())
 }
 
 /// Reads to the end, which must be a GOODBYE that names `reason`, as the master's log must.
@@ -220,8 +206,8 @@ fn bad_input_ends_its_own_connection_alone_and_is_explained() {
         (open, vec![200; 5], "unknown command 200"),
         (open, vec![11, 255, 255, 255, 255], "over the limit"),
         (open, vec![11, 0, 0, 0, 1, 0], "do not add up"),
-        (open, frame(Command::Members, b"[]"), "Members frame is out of place"),
-        (open, frame(Command::Register, b"{\"id\":"), "is not a member"),
+        (open, link_frame(Command::Members, b"[]"), "Members frame is out of place"),
+        (open, link_frame(Command::Register, b"{\"id\":"), "is not a member"),
         (open, register(&member(2)).repeat(2), "Register frame is out of place"),
     ] {
         let mut stream = stream(address);
@@ -244,7 +230,7 @@ fn peers_that_stall_are_dropped_while_the_others_go_on() {
     let (ungreeted, mut silent, mut deaf) = (connect(address), open(address), open(address));
     silent.write_all(&register(&member(50))).unwrap();
     wait_until("the watcher that does not read to be dropped", || {
-        _ = deaf.write_all(&frame(Command::Heartbeat, b""));
+        _ = deaf.write_all(&link_frame(Command::Heartbeat, b""));
         assert!(Follower::start(address, Some(member(60))).next().unwrap().contains(&60));
         for worker in &workers {
             worker.updates.try_iter().for_each(|update| drop(update.unwrap()));
@@ -319,10 +305,7 @@ fn a_watcher_lists_again_after_a_compaction_and_notices_a_frozen_etcd() {
 #[test]
 fn nodes_names_what_is_wrong_with_the_other_side() {
     let server = TestServer::start();
-    // Bound, so that the port stays ours, but not listening.
-    let closed = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-    closed.bind(&ANY_PORT.parse::<SocketAddr>().unwrap().into()).unwrap();
-    let (web, closed) = (server.address(), closed.local_addr().unwrap().as_socket().unwrap());
+    let (web, (_socket, closed)) = (server.address(), refusing_address());
     for (url, named) in [
         (format!("master://{closed}"), "check that `fanfare master` is running"),
         (format!("master://{web}"), "check that the address is a master's"),

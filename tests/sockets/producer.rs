@@ -184,7 +184,7 @@ fn errors_name_every_worker_that_lacks_a_message_and_each_clone_hears() {
     let rig = Rig::start();
     let workers = [(); 2].map(|()| rig.worker_with(|config| config.max_message = 100));
     let _members = workers.each_ref().map(|worker| worker.connect("/room/a"));
-    let (_socket, address) = rig::refusing_address();
+    let (_socket, address) = crate::support::refusing_address();
     let _absent = rig.list(Member { id: NodeId(1), address, roles: Roles::Both });
     let producer = rig.producer();
     let earlier = producer.clone();
@@ -202,7 +202,7 @@ fn errors_name_every_worker_that_lacks_a_message_and_each_clone_hears() {
 
 #[test]
 fn connecting_says_what_is_wrong() {
-    let (_socket, refusing) = rig::refusing_address();
+    let (_socket, refusing) = crate::support::refusing_address();
     let error = Producer::connect(&format!("master://{refusing}")).unwrap_err();
     assert!(matches!(error, ProducerError::Membership(why) if why.contains(&refusing)));
     assert!(matches!(Producer::connect("ws://127.0.0.1:0"), Err(ProducerError::Config(_))));

@@ -65,9 +65,9 @@ class Peer {
     return this;
   }
 
-  async prove(node = this.#node) {
+  async prove() {
     const features = this.features & Feature.MEMBERSHIP;
-    this.socket.write(writeGreeting({ features, node, nonce: randomBytes(16) }));
+    this.socket.write(writeGreeting({ features, node: this.#node, nonce: randomBytes(16) }));
     await this.expect(Command.PROOF);
     const size = Buffer.alloc(4);
     size.writeUInt32BE(MAX_MESSAGE);
@@ -180,8 +180,8 @@ export async function connect(t, workers, options) {
   const connecting = Producer.connect(`master://${master.member.address}`, options);
   const peer = await (await master.accept()).prove();
   /** @param {Pick<Listener, "member">[]} listed */
-  const list = (listed, to = peer) =>
-    to.send(Command.MEMBERS, JSON.stringify(listed.map(({ member }) => member)));
+  const list = (listed) =>
+    peer.send(Command.MEMBERS, JSON.stringify(listed.map(({ member }) => member)));
   list(workers);
   const producer = await connecting;
   t.after(() => producer.close());

@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::process::Stdio;
 
-use super::rig::{Rig, refusing_address};
+use super::rig::Rig;
 use crate::support::command::delivery;
-use crate::support::{Endpoint, Program, TestServer, wait_until};
+use crate::support::{Endpoint, Program, TestServer, refusing_address, wait_until};
 
 #[test]
 fn pub_sends_a_body_or_lines_and_makes_a_lapse_only_if_it_is_killed() {

@@ -8,15 +8,9 @@ use fanfare::internals::membership::{Member, Roles};
 use fanfare::internals::protocol::link::NodeId;
 use fanfare::{Confirm, ProducerError};
 
-use super::rig::{Rig, confirmed, expect_unconfirmed, next_delivery, refusing_address};
+use super::rig::{Rig, confirmed, expect_unconfirmed, next_delivery};
 use crate::support::command::delivery;
-use crate::support::{Cable, Endpoint, KIB, MIB, ServerProcess, numbered, wait_for, wait_until};
-
-/// The signal stops threads one by one, so this waits for the last.
-fn freeze(worker: &ServerProcess) {
-    worker.program.signal("STOP");
-    wait_until("it to stop", || worker.program.is_stopped());
-}
+use crate::support::{Cable, Endpoint, KIB, MIB, numbered, refusing_address, wait_for, wait_until};
 
 #[test]
 fn a_listed_worker_that_refuses_fails_each_publish_which_still_reaches_the_others() {
@@ -74,7 +68,7 @@ fn a_frozen_worker_holds_bounded_memory_and_loses_nothing_if_it_thaws_in_time() 
     let mut member = worker.connect("/room/a");
     let producer = rig.producer_with(|config| config.max_unconfirmed = MIB);
     confirmed(&producer, "other", "0");
-    freeze(&worker);
+    worker.program.freeze();
 
     let offer = |number| producer.try_publish("a", numbered(number, 10 * KIB));
     let accepted = (0..1000).find(|&number| offer(number).is_err()).expect("there is a bound");
@@ -105,7 +99,7 @@ fn a_frozen_worker_hangs_nothing() {
         confirmed(&producer, "a", "0");
         producer
     });
-    freeze(&worker);
+    worker.program.freeze();
     let confirms = [&kept, &dropped].map(|producer| producer.publish("a", "1").unwrap());
     thread::scope(|scope| {
         scope.spawn(|| drop(dropped));
@@ -141,7 +135,7 @@ fn a_killed_worker_fails_what_it_had_and_one_that_leaves_fails_nothing() {
         }
     });
 
-    freeze(&victim);
+    victim.program.freeze();
     let open = producer.publish_json("a", "2").unwrap();
     victim.program.signal("KILL");
     expect_unconfirmed(open.wait(), &killed);

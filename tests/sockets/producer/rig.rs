@@ -8,9 +8,8 @@ use std::task::{Context, Poll, Wake, Waker};
 use fanfare::internals::Master;
 use fanfare::internals::membership::{Access, Member, Watch};
 use fanfare::{Config, Producer, ProducerConfig, ProducerError, Secret};
-use socket2::{Domain, Socket, Type};
 
-use crate::support::{Client, PATIENCE, ServerProcess, TestServer, wait_until};
+use crate::support::{Client, PATIENCE, ServerProcess, TestServer, wait_for};
 
 pub struct Rig {
     pub master: Option<Master>,
@@ -89,8 +88,7 @@ impl Rig {
         let before = self.members().unwrap_or_default();
         let started = start();
         let new = || self.members()?.into_iter().find(|member| !before.contains(member));
-        wait_until("a new member", || new().is_some());
-        (started, new().unwrap())
+        (started, wait_for("a new member", new))
     }
 }
 
@@ -112,14 +110,6 @@ pub fn expect_unconfirmed(outcome: Result<(), ProducerError>, member: &Member) {
 /// Skips the events that announce lapses.
 pub fn next_delivery(subscriber: &mut Client) -> String {
     std::iter::repeat_with(|| subscriber.text()).find(|text| text.starts_with(r#"{"t""#)).unwrap()
-}
-
-/// An address that refuses connections, and is nobody else's while the socket is kept.
-pub fn refusing_address() -> (Socket, String) {
-    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-    socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
-    let address = socket.local_addr().unwrap().as_socket().unwrap().to_string();
-    (socket, address)
 }
 
 /// The smallest executor. It polls only when it is woken, so a lost wake fails the test.

@@ -6,9 +6,24 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use fanfare::internals::Master;
+use fanfare::internals::protocol::link::{Command, Frame};
 use fanfare::{Config, Roles};
 
-use super::TestServer;
+use super::{Endpoint, Program, ServerProcess, TestServer};
+
+/// `fanfare master`, in a process of its own.
+pub fn start_master(listen: &str, flags: &[&str]) -> (Program, SocketAddr) {
+    let master =
+        ServerProcess::spawn(Program::command(&["master", "--listen", listen]).args(flags));
+    let address = master.address();
+    (master.program, address)
+}
+
+pub fn link_frame(command: Command, body: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    Frame::new(command, body).write(&mut bytes);
+    bytes
+}
 
 pub struct Cluster {
     pub master: Master,

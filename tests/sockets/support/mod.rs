@@ -12,11 +12,14 @@ mod program;
 mod server;
 mod wire;
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use socket2::{Domain, Socket, Type};
+
 pub use client::{Client, upgrade_request};
-pub use cluster::{Cable, Cluster};
+pub use cluster::{Cable, Cluster, link_frame, start_master};
 pub use frame::Frame;
 pub use http::EventStream;
 pub use program::{Program, ServerProcess};
@@ -55,4 +58,12 @@ pub fn numbered(number: usize, len: usize) -> String {
     let mut text = unit.repeat(len.div_ceil(unit.len()));
     text.truncate(len);
     text
+}
+
+/// An address that refuses connections, and is nobody else's while the socket is kept.
+pub fn refusing_address() -> (Socket, String) {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
+    let address = socket.local_addr().unwrap().as_socket().unwrap().to_string();
+    (socket, address)
 }

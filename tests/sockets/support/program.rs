@@ -6,7 +6,7 @@ use std::process::{Child, Command};
 
 use tempfile::TempDir;
 
-use super::{Endpoint, wait_for};
+use super::{Endpoint, wait_for, wait_until};
 
 const PATH: &str = env!("CARGO_BIN_EXE_fanfare");
 
@@ -84,8 +84,13 @@ impl Program {
         assert!(Command::new("/bin/sh").args(["-c", &script]).status().unwrap().success());
     }
 
-    /// Whether a signal has stopped every one of its threads.
-    pub fn is_stopped(&self) -> bool {
+    /// The signal stops threads one by one, so this waits for the last.
+    pub fn freeze(&self) {
+        self.signal("STOP");
+        wait_until("it to stop", || self.is_stopped());
+    }
+
+    fn is_stopped(&self) -> bool {
         fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap().all(|task| {
             let stat = fs::read_to_string(task.unwrap().path().join("stat"));
             stat.is_ok_and(|stat| stat.contains(") T "))
