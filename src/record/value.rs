@@ -141,7 +141,7 @@ impl<'a> Value<'a> {
     }
 
     /// Appends the shortest MessagePack for a value that will lie within `depth` containers.
-    pub(super) fn write(&self, depth: usize, out: &mut Vec<u8>) -> Result<(), Error> {
+    pub(crate) fn write(&self, depth: usize, out: &mut Vec<u8>) -> Result<(), Error> {
         match self {
             Self::Nil => out.push(0xc0),
             Self::Bool(value) => out.push(0xc2 + u8::from(*value)),

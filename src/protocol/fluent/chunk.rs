@@ -1,6 +1,6 @@
 //! What a sender sends as one: a tag, its entries in any of the four modes, and options.
 
-use super::{Fault, string, write_text};
+use super::{Fault, string, write};
 use crate::protocol::excerpt;
 use crate::record::msgpack::{Token, next_token, split_value};
 use crate::topic;
@@ -108,6 +108,6 @@ fn read_tag<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], Fault> {
 /// Appends `{"ack": id}`.
 pub fn write_acknowledgement(id: &[u8], out: &mut Vec<u8>) {
     out.push(0x81);
-    write_text(b"ack", out);
+    write("ack".into(), out);
     out.extend_from_slice(id);
 }

@@ -3,31 +3,22 @@
 use sha2::{Digest, Sha512};
 use subtle::ConstantTimeEq;
 
-use super::{Fault, string, write_text};
+use super::{Fault, string, write};
 use crate::protocol::Secret;
+use crate::record::Value;
 use crate::record::msgpack::{Token, next_token};
 
 pub const NONCE_BYTES: usize = 16;
 /// A PING has two digests and three short strings. This is all that a stranger can have held.
 pub const MOST_PING_BYTES: usize = 4 << 10;
 /// A sender refuses a server that has its own name, so this is one that no machine is given.
-const HOSTNAME: &[u8] = b"fanfare.invalid";
+const HOSTNAME: &str = "fanfare.invalid";
 
-const FALSE: u8 = 0xc2;
-const TRUE: u8 = 0xc3;
-
-/// Appends `["HELO", {"nonce": nonce, "auth": "", "keepalive": true}]`, which asks for no user.
+/// Appends the challenge. Its empty `auth` asks for no user.
 pub fn write_helo(nonce: &[u8; NONCE_BYTES], out: &mut Vec<u8>) {
-    out.push(0x92);
-    write_text(b"HELO", out);
-    out.push(0x83);
-    write_text(b"nonce", out);
-    out.extend([0xc4, NONCE_BYTES as u8]);
-    out.extend(nonce);
-    for text in ["auth", "", "keepalive"] {
-        write_text(text.as_bytes(), out);
-    }
-    out.push(TRUE);
+    let options =
+        [("nonce", Value::Bin(nonce.into())), ("auth", "".into()), ("keepalive", true.into())];
+    write(Value::Array(vec!["HELO".into(), Value::from_iter(options)]), out);
 }
 
 /// Checks a sender's first value against the keys. If that is a PING, it appends the PONG.
@@ -40,14 +31,15 @@ pub fn check_ping(
     let [hostname, salt, proof] = read_ping(ping).ok_or(Fault::NoKey)?;
     let proof = proof.to_ascii_lowercase();
     let sign = |hostname, key: &Secret| digest([salt, hostname, nonce, key.reveal()]);
-    let key = keys.iter().find(|key| sign(hostname, key).ct_eq(&proof).into());
-    out.push(0x95);
-    write_text(b"PONG", out);
-    out.push(if key.is_some() { TRUE } else { FALSE });
-    write_text(if key.is_some() { b"" } else { b"wrong shared key" }, out);
-    write_text(HOSTNAME, out);
-    // A digest for a stranger would let it try guesses at the key on its own machine.
-    write_text(&key.map(|key| sign(HOSTNAME, key)).unwrap_or_default(), out);
+    let key = keys.iter().find(|key| sign(hostname, key).as_bytes().ct_eq(&proof).into());
+    let (reason, own_proof) = match key {
+        Some(key) => ("", sign(HOSTNAME.as_bytes(), key)),
+        // A digest for a stranger would let it try guesses at the key on its own machine.
+        None => ("wrong shared key", String::new()),
+    };
+    let pong =
+        vec!["PONG".into(), key.is_some().into(), reason.into(), HOSTNAME.into(), own_proof.into()];
+    write(Value::Array(pong), out);
     key.map(drop).ok_or(Fault::WrongKey)
 }
 
@@ -60,8 +52,8 @@ fn read_ping(mut ping: &[u8]) -> Option<[&[u8]; 3]> {
 }
 
 /// SHA-512, in hexadecimal.
-fn digest(parts: [&[u8]; 4]) -> Vec<u8> {
+fn digest(parts: [&[u8]; 4]) -> String {
     let hash = parts.into_iter().fold(Sha512::new(), Sha512::chain_update).finalize();
     let digits = hash.into_iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    digits.map(|digit| b"0123456789abcdef"[usize::from(digit)]).collect()
+    digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])).collect()
 }

@@ -11,6 +11,7 @@ pub use entry::{Entry, read_entry, read_event};
 pub use handshake::{MOST_PING_BYTES, NONCE_BYTES, check_ping, write_helo};
 
 use super::excerpt;
+use crate::record::Value;
 use crate::record::msgpack::{self, Token};
 
 /// A nil, which asks for no answer.
@@ -64,11 +65,7 @@ fn string(token: Token<'_>) -> Option<&[u8]> {
     }
 }
 
-/// Appends one of the server's own strings, none of which is long.
-fn write_text(text: &[u8], out: &mut Vec<u8>) {
-    match u8::try_from(text.len()).expect("it is short") {
-        len @ ..32 => out.push(0xa0 | len),
-        len => out.extend([0xd9, len]),
-    }
-    out.extend_from_slice(text);
+/// Appends one of the server's own values.
+fn write(value: Value<'_>, out: &mut Vec<u8>) {
+    value.write(0, out).expect("it is small");
 }
