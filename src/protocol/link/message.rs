@@ -63,19 +63,23 @@ pub(super) fn read_payload<'a>(
         }
         Some(2) => (Kind::Text, body),
         Some(3) => (Kind::Binary, body),
-        Some(code @ (4 | 5)) => {
-            let record = if code == 4 {
-                Some(body)
-            } else {
-                Timestamp::split(body).map(|(_, record)| record)
-            };
-            let record = record.ok_or_else(|| Fault::new("a log entry has no valid time"))?;
-            let malformed = |why| Fault::new(format!("a payload is malformed MessagePack: {why}"));
-            msgpack::validate(record).map_err(malformed)?;
-            (if code == 4 { Kind::MessagePack } else { Kind::Entry }, body)
+        Some(4) => {
+            check_record(body)?;
+            (Kind::MessagePack, body)
+        }
+        Some(5) => {
+            let (_, record) = Timestamp::split(body)
+                .ok_or_else(|| Fault::new("a log entry has no valid time"))?;
+            check_record(record)?;
+            (Kind::Entry, body)
         }
         _ => (Kind::Bytes, body),
     })
+}
+
+fn check_record(record: &[u8]) -> Result<(), Fault> {
+    msgpack::validate(record)
+        .map_err(|why| Fault::new(format!("a payload is malformed MessagePack: {why}")))
 }
 
 /// Empty if the header is absent.
