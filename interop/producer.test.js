@@ -164,6 +164,29 @@ async function assertFindsNewWorker(t, producer, ...args) {
   return worker;
 }
 
+/**
+ * Publishes numbers to `stream`, and requires each to arrive once and in order. Returns a function
+ * that stops it, and rejects if one did not.
+ * @param {Producer} producer
+ * @param {Awaited<ReturnType<typeof subscribe>>} subscriber
+ */
+function startStream(producer, subscriber) {
+  let isStopping = false;
+  async function run() {
+    for (let first = 0; !isStopping; first += 20) {
+      const numbers = Array.from({ length: 20 }, (_, index) => first + index);
+      await Promise.all(numbers.map((number) => producer.publish("stream", number)));
+      for (const number of numbers) assert.equal(await subscriber.nextBody(), number);
+      await sleep(10);
+    }
+  }
+  const running = run();
+  return () => {
+    isStopping = true;
+    return running;
+  };
+}
+
 // Side by side, since most of their time goes on waiting. The longest come first.
 describe("the Node.js producer", { concurrency: 3 }, () => {
   test("etcd may compact, freeze or lose a member, and ends a lease", PATIENCE, async (t) => {
@@ -172,6 +195,7 @@ describe("the Node.js producer", { concurrency: 3 }, () => {
     const producer = await connect(t, etcd.url);
     await producer.publish("nobody is listed", null);
     const worker = await assertFindsNewWorker(t, producer, etcd.url);
+    const stopStream = startStream(producer, await subscribe(t, worker, "stream"));
 
     const { header } = JSON.parse(await etcd.etcdctl("put", "other", "key", "--write-out", "json"));
     await etcd.etcdctl("compact", `${header.revision}`);
@@ -180,6 +204,7 @@ describe("the Node.js producer", { concurrency: 3 }, () => {
     first.signal("SIGCONT");
     await second.kill();
     await assertFindsNewWorker(t, producer, etcd.url);
+    await stopStream();
 
     await worker.program.kill();
     await until(t, async () => !(await isConfirmed(producer.publish("a", 1))));
