@@ -51,6 +51,7 @@ pub use server::{Backend, Config, Error, Server, StopHandle};
 /// For this package's tests and benchmarks. Anything here may change in any release.
 #[doc(hidden)]
 pub mod internals {
+    pub use crate::buffer::Leftover;
     pub use crate::buffer::{Pool, Write, Written};
     pub use crate::cluster::membership::Master;
     pub use crate::reactor::{Backend, Event, EventLoop, ReadBuffer, SendProgress, Token, Wait};
@@ -66,11 +67,13 @@ pub mod internals {
     }
 
     pub mod message {
+        pub use crate::message::Timestamp;
         pub use crate::message::{Bundle, Kind, Message, Origin, Sealer};
     }
 
     pub mod protocol {
         pub use crate::protocol::{Format, json, link, resp, websocket};
+        pub use crate::protocol::{Violation, fluent, http};
     }
 
     pub mod record {
