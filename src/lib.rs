@@ -46,7 +46,7 @@ pub mod cli;
 pub use client::{Confirm, Producer, ProducerConfig, ProducerError, WorkerFailure};
 pub use cluster::Roles;
 pub use protocol::Secret;
-pub use server::{Backend, Config, Error, Server, StopHandle};
+pub use server::{Backend, Config, Error, Handle, Server, TlsOn};
 
 /// For this package's tests and benchmarks. Anything here may change in any release.
 #[doc(hidden)]

@@ -9,16 +9,7 @@ use clap::{Arg, Args, Command};
 
 use super::{Failure, secrets};
 use crate::Secret;
-use crate::cluster::membership::{Access, ClusterUrl};
-
-#[derive(Args)]
-pub struct AccessOptions {
-    #[command(flatten)]
-    keys: KeyOptions,
-    /// Trust the authorities in this PEM file, in place of the public ones
-    #[arg(long, env = "FANFARE_TLS_CA", value_name = "FILE")]
-    tls_ca: Option<PathBuf>,
-}
+use crate::cluster::membership::ClusterUrl;
 
 #[derive(Args)]
 pub struct KeyOptions {
@@ -29,12 +20,6 @@ pub struct KeyOptions {
     /// A file with a cluster key on each line; may repeat
     #[arg(long, env = "FANFARE_CLUSTER_KEY_FILE", value_name = "FILE")]
     cluster_key_file: Vec<PathBuf>,
-}
-
-impl AccessOptions {
-    pub fn read(&self) -> Result<Access, Failure> {
-        Ok(Access { keys: self.keys.read()?, tls_ca: self.tls_ca.clone() })
-    }
 }
 
 impl KeyOptions {

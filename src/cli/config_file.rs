@@ -2,8 +2,6 @@
 //! each setting is then declared, parsed and explained in one place.
 
 use std::error::Error;
-use std::fs::File;
-use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use clap::error::ContextKind;
@@ -11,9 +9,8 @@ use clap::parser::ValueSource;
 use clap::{ArgAction, ArgMatches, Command};
 use toml::{Table, Value};
 
-use super::{Failure, text};
-
-const MOST_FILE_BYTES: usize = 1 << 20;
+use super::Failure;
+use crate::reactor::text;
 
 /// The file's settings that no flag or variable in `given` overrides.
 pub fn flags(command: &Command, given: &ArgMatches) -> Result<Vec<String>, Failure> {
@@ -33,12 +30,7 @@ pub fn flags(command: &Command, given: &ArgMatches) -> Result<Vec<String>, Failu
 }
 
 fn read(path: &Path) -> Result<Table, Box<dyn Error>> {
-    let mut contents = String::new();
-    let decoded = text::decode(BufReader::new(File::open(path)?))?;
-    if decoded.take(MOST_FILE_BYTES as u64).read_to_string(&mut contents)? == MOST_FILE_BYTES {
-        return Err("it is too large to be a configuration file".into());
-    }
-    Ok(contents.parse()?)
+    Ok(text::read_file(path)?.parse()?)
 }
 
 fn flags_of_setting(

@@ -6,7 +6,7 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 
 use super::cluster::KeyOptions;
-use super::process::{StopSignals, start_logging};
+use super::process::{LogOptions, Signals, end_on_panic};
 use super::{Failure, units};
 use crate::cluster::membership;
 use crate::reactor::os;
@@ -27,23 +27,27 @@ pub struct Master {
     #[arg(long, env = "FANFARE_ALLOW_ANONYMOUS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     allow_anonymous: Option<bool>,
+    #[command(flatten)]
+    log: LogOptions,
 }
 
 impl Master {
     pub fn run(self) -> Result<(), Failure> {
         let (address, keys) = (self.listen, self.keys.read()?);
-        let key = Some(("cluster-key", !keys.is_empty()));
+        let key = ("cluster-key", !keys.is_empty());
         Exposure { flag: "listen", address, risk: "join the cluster", key }
             .check(self.allow_anonymous == Some(true))?;
-        start_logging();
+        self.log.start_logging();
+        end_on_panic();
         if let Err(error) = os::raise_descriptor_limit() {
             tracing::warn!(%error, "cannot raise the limit on descriptors");
         }
-        let signals = StopSignals::catch()?;
+        let signals = Signals::catch()?;
         let master = membership::Master::start(address, keys)
             .map_err(|source| crate::Error::Listen { address, source })?;
         tracing::info!(address = %master.local_addr(), "listening");
-        signals.on_first(master.stopper());
+        let keys = master.keys.clone();
+        signals.handle(move || self.keys.read().map(|fresh| keys.set(fresh)), master.stopper());
         master.wait().map_err(|error| Failure::Failed(format!("the master failed: {error}")))
     }
 }

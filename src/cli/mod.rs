@@ -1,10 +1,13 @@
 //! The `fanfare` program: one file for each subcommand.
 //!
-//! Only this folder knows about flags, variables, files, signals and exit statuses.
+//! Only this folder knows about flags, variables, signals and exit statuses.
 
+mod access;
+mod client;
 mod cluster;
 mod config_file;
 mod master;
+mod names;
 mod nodes;
 mod process;
 mod publish;
@@ -13,14 +16,14 @@ mod secrets;
 mod serve;
 mod subscribe;
 mod text;
+mod token;
 mod units;
 
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::client::{self, ServerUrl};
 use crate::cluster::membership;
 
 /// A pub/sub server that sends messages to very many connections.
@@ -38,20 +41,8 @@ enum Command {
     Pub(publish::Publish),
     Sub(subscribe::Subscribe),
     Request(request::Request),
+    Token(token::Token),
     Nodes(nodes::Nodes),
-}
-
-/// What every client command takes.
-#[derive(Args)]
-struct ClientOptions {
-    /// The server. Add ?client=NAME to go by a name
-    #[arg(
-        long,
-        env = "FANFARE_URL",
-        default_value = "ws://127.0.0.1:6020",
-        hide_env_values = true
-    )]
-    url: ServerUrl,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -61,10 +52,13 @@ enum Failure {
     Usage(String),
     #[error("{0}")]
     Failed(String),
+    /// It may also be a request for help.
+    #[error(transparent)]
+    Arguments(#[from] clap::Error),
 }
 
-impl From<client::Error> for Failure {
-    fn from(error: client::Error) -> Self {
+impl From<crate::client::Error> for Failure {
+    fn from(error: crate::client::Error) -> Self {
         Failure::Failed(error.to_string())
     }
 }
@@ -91,26 +85,30 @@ pub fn main() -> ExitCode {
         Command::Pub(publish) => publish.run(),
         Command::Sub(subscribe) => subscribe.run(),
         Command::Request(request) => request.run(),
+        Command::Token(token) => token.run(),
         Command::Nodes(nodes) => nodes.run(),
     }) else {
         return ExitCode::SUCCESS;
     };
+    if let Failure::Arguments(error) = failure {
+        error.exit();
+    }
     eprintln!("error: {failure}");
     ExitCode::from(if matches!(failure, Failure::Usage(_)) { 2 } else { 1 })
 }
 
 /// Reads the flags and variables, and then again with what a configuration file adds to them.
 fn parse() -> Result<Cli, Failure> {
-    let mut matches = Cli::command().get_matches();
+    let mut matches = Cli::command().try_get_matches()?;
     if let Some(("serve", given)) = matches.subcommand() {
         let serve = Cli::command().find_subcommand("serve").expect("it was just matched").clone();
         let from_file = config_file::flags(&serve, given)?;
         // Right after the program and the subcommand, where nothing can take them for a value.
         let mut arguments: Vec<_> = std::env::args_os().collect();
         arguments.splice(2..2, from_file.into_iter().map(Into::into));
-        matches = Cli::command().get_matches_from(arguments);
+        matches = Cli::command().try_get_matches_from(arguments)?;
     }
-    let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let mut cli = Cli::from_arg_matches(&matches)?;
     if let (Command::Pub(publish), Some((_, given))) = (&mut cli.command, matches.subcommand()) {
         publish.choose_destination(given)?;
     }

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::cluster::{AccessOptions, UrlParser};
-use super::process::start_logging;
+use super::access::TrustOptions;
+use super::cluster::{KeyOptions, UrlParser};
+use super::process::LogOptions;
 use super::{Failure, is_still_read};
 use crate::cluster::Member;
-use crate::cluster::membership::{ClusterUrl, Watch};
+use crate::cluster::membership::{Access, ClusterUrl, Watch};
 
 /// Contact fails sooner by itself, unless a name lookup hangs or a master never sends its list.
 const MOST_WAIT: Duration = Duration::from_secs(15);
@@ -23,15 +24,18 @@ pub struct Nodes {
     #[arg(hide_env_values = true)]
     cluster: ClusterUrl,
     #[command(flatten)]
-    access: AccessOptions,
+    keys: KeyOptions,
+    #[command(flatten)]
+    trust: TrustOptions,
 }
 
 impl Nodes {
     pub fn run(self) -> Result<(), Failure> {
-        start_logging();
+        LogOptions::default().start_logging();
+        let access = Access { keys: self.keys.read()?.into(), tls_ca: self.trust.tls_ca };
         let (sender, updates) = mpsc::sync_channel(1);
         let on_update = move |update| _ = sender.try_send(update);
-        let _watch = Watch::start(self.cluster.clone(), self.access.read()?, None, on_update)?;
+        let _watch = Watch::start(self.cluster.clone(), access, None, on_update)?;
         let members = updates.recv_timeout(MOST_WAIT).map_err(|_| {
             let cluster = &self.cluster;
             Failure::Failed(format!("no list from {cluster} in {MOST_WAIT:?}; check the address"))
@@ -40,8 +44,9 @@ impl Nodes {
             eprintln!("{} has no workers", self.cluster);
         }
         let width = members.iter().map(|member| member.address.len()).max().unwrap_or(0);
-        let printed = members.iter().try_for_each(|Member { id, address, roles }| {
-            writeln!(io::stdout(), "{id}  {address:width$}  {}", roles.names().join(","))
+        let printed = members.iter().try_for_each(|Member { id, address, roles, tls }| {
+            let tls = if *tls { "  tls" } else { "" };
+            writeln!(io::stdout(), "{id}  {address:width$}  {}{tls}", roles.names().join(","))
         });
         is_still_read(printed).map(drop)
     }

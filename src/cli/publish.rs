@@ -5,14 +5,16 @@ use std::io::{self, BufRead};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::Duration;
 
+use clap::builder::BoolishValueParser;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args};
 use serde_json::Value;
 
-use super::cluster::AccessOptions;
-use super::{ClientOptions, Failure, text};
+use super::client::ClientOptions;
+use super::cluster::KeyOptions;
+use super::{Failure, names, text};
 use crate::client::{self, Confirm, Connection, Incoming, Producer, ProducerConfig, ProducerError};
-use crate::topic;
+use crate::reactor::text::decode;
 
 /// How many lines are sent before their confirms are waited for.
 const MOST_UNCONFIRMED: usize = 1024;
@@ -25,7 +27,7 @@ const KEEP_ALIVE_INTERVAL: Duration = Duration::from_millis(50);
 #[derive(Args)]
 pub struct Publish {
     /// The topic, such as chat.lobby
-    #[arg(value_parser = publishable)]
+    #[arg(value_parser = names::topic)]
     topic: String,
     /// The message. Without it, each line of standard input that is not blank is one
     #[arg(allow_negative_numbers = true)]
@@ -36,7 +38,10 @@ pub struct Publish {
     #[arg(long, env = "FANFARE_CLUSTER", value_name = "URL", hide_env_values = true)]
     cluster: Option<String>,
     #[command(flatten)]
-    access: AccessOptions,
+    keys: KeyOptions,
+    /// Speak TLS to every worker, whatever the list of members says
+    #[arg(long, env = "FANFARE_REQUIRE_TLS", value_parser = BoolishValueParser::new())]
+    require_tls: bool,
 }
 
 /// Where the messages go. Each is a JSON value, and is answered in its turn.
@@ -66,10 +71,6 @@ struct Cluster {
 /// A line's number and text, or why there are no more.
 type Line = Result<(u64, String), String>;
 
-fn publishable(topic: &str) -> Result<String, topic::TopicError> {
-    topic::check_publishable(topic.as_bytes()).map(|()| topic.into())
-}
-
 impl Publish {
     /// A flag beats a variable. Of the two variables FANFARE_URL wins, since FANFARE_CLUSTER may be
     /// set for `fanfare serve`.
@@ -83,18 +84,18 @@ impl Publish {
     }
 
     pub fn run(self) -> Result<(), Failure> {
-        let Self { topic, body, client, cluster, access } = self;
+        let Self { topic, body, client, cluster, keys, require_tls } = self;
         let Some(url) = cluster else {
             let quoted_topic = Value::from(topic).to_string();
-            let mut server = OneServer { connection: Connection::open(&client.url)?, quoted_topic };
+            let mut server = OneServer { connection: client.connect()?, quoted_topic };
             publish(body, &mut server)?;
             server.connection.close();
             return Ok(());
         };
-        let access = access.read()?;
         let config = ProducerConfig {
-            cluster_key: access.keys,
-            tls_ca: access.tls_ca,
+            cluster_key: keys.read()?,
+            tls_ca: client.trust.tls_ca,
+            require_tls,
             ..Default::default()
         };
         let producer = Producer::connect_with(&url, config).map_err(|error| match error {
@@ -151,7 +152,7 @@ fn publish(body: Option<String>, destination: &mut dyn Destination) -> Result<()
 }
 
 fn read_lines(sender: &SyncSender<Line>) -> Result<(), String> {
-    let input = text::decode(io::stdin().lock()).map_err(|why| format!("standard input: {why}"))?;
+    let input = decode(io::stdin().lock()).map_err(|why| format!("standard input: {why}"))?;
     for (number, line) in (1..).zip(input.lines()) {
         let line = line.map_err(|why| format!("line {number}: {why}"))?;
         if !line.trim().is_empty() && sender.send(Ok((number, line))).is_err() {

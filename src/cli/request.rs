@@ -6,9 +6,9 @@ use std::time::Duration;
 use clap::Args;
 use serde_json::Value;
 
-use super::{ClientOptions, Failure, is_still_read, text, units};
-use crate::client::{Connection, Incoming};
-use crate::protocol::json::check_client_name;
+use super::client::ClientOptions;
+use super::{Failure, is_still_read, names, text, units};
+use crate::client::Incoming;
 
 /// Ask a client, and print its answer as a line of JSON
 ///
@@ -16,7 +16,7 @@ use crate::protocol::json::check_client_name;
 #[derive(Args)]
 pub struct Request {
     /// The client's name
-    #[arg(value_name = "CLIENT", value_parser = name)]
+    #[arg(value_name = "CLIENT", value_parser = names::client)]
     to: String,
     /// What to ask
     #[arg(allow_negative_numbers = true, default_value = "null")]
@@ -28,13 +28,9 @@ pub struct Request {
     client: ClientOptions,
 }
 
-fn name(text: &str) -> Result<String, String> {
-    check_client_name(text.as_bytes()).map(|()| text.into()).map_err(|why| why.message)
-}
-
 impl Request {
     pub fn run(self) -> Result<(), Failure> {
-        let mut connection = Connection::open(&self.client.url)?;
+        let mut connection = self.client.connect()?;
         let (to, body) = (Value::from(self.to), text::as_json(&self.body));
         let timeout =
             self.timeout.map(|time| format!(r#","timeout_ms":{}"#, time.as_millis().max(1)));

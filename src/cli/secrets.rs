@@ -1,13 +1,10 @@
 //! Secrets, each of which may be given by a flag or by that flag's `-file` form.
 
-use std::fs::File;
-use std::io::{self, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::{Failure, text};
+use super::Failure;
 use crate::Secret;
-
-const MOST_FILE_BYTES: usize = 64 << 10;
+use crate::reactor::text;
 
 /// The values of `--{flag}`, and then those in the files of `--{flag}-file`.
 pub fn read(flag: &str, given: &[Secret], files: &[PathBuf]) -> Result<Vec<Secret>, Failure> {
@@ -18,19 +15,7 @@ pub fn read(flag: &str, given: &[Secret], files: &[PathBuf]) -> Result<Vec<Secre
     let mut secrets = given.to_vec();
     for path in files {
         let in_file = |why| Failure::Usage(format!("--{flag}-file {}: {why}", path.display()));
-        secrets.extend(read_file(path).map_err(in_file)?);
+        secrets.extend(text::read_lines(path).map_err(in_file)?.into_iter().map(Secret::from));
     }
     Ok(secrets)
-}
-
-fn read_file(path: &Path) -> io::Result<Vec<Secret>> {
-    let mut contents = String::new();
-    let decoded = text::decode(BufReader::new(File::open(path)?))?;
-    if decoded.take(MOST_FILE_BYTES as u64).read_to_string(&mut contents)? == MOST_FILE_BYTES {
-        return Err(io::Error::other("it is too large to be a file of secrets"));
-    }
-    if contents.trim().is_empty() {
-        return Err(io::Error::other("it is empty; put a secret on a line of its own"));
-    }
-    Ok(contents.lines().map(str::trim).filter(|line| !line.is_empty()).map(Into::into).collect())
 }

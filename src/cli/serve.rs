@@ -7,15 +7,17 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
 
-use super::cluster::AccessOptions;
-use super::process::{StopSignals, start_logging};
-use super::{Failure, secrets, units};
+use super::access::AccessOptions;
+use super::cluster::KeyOptions;
+use super::process::{LogOptions, Signals, end_on_panic};
+use super::{Command, Failure, units};
 use crate::reactor::os;
-use crate::{Backend, Config, Roles, Secret, Server};
+use crate::{Backend, Config, Handle, Roles, Server};
 
 /// Run a server
 ///
-/// A flag beats its variable, which beats the configuration file.
+/// A flag beats its variable, which beats the configuration file. SIGHUP reloads keys and
+/// certificates. SIGTERM and SIGINT drain it.
 #[derive(Args)]
 #[command(args_override_self = true)]
 pub struct Serve {
@@ -28,13 +30,6 @@ pub struct Serve {
     /// The address for Fluent Bit, Fluentd and Docker's log driver [default: none]
     #[arg(long, env = "FANFARE_FLUENT_LISTEN", value_name = "ADDR", value_parser = units::address)]
     fluent_listen: Option<SocketAddr>,
-    /// The shared key that those senders must prove; may repeat, while it is being changed
-    #[arg(long, env = "FANFARE_FLUENT_KEY", value_name = "KEY")]
-    #[arg(hide_env_values = true, allow_hyphen_values = true)]
-    fluent_key: Vec<Secret>,
-    /// A file with such a key on each line; may repeat
-    #[arg(long, env = "FANFARE_FLUENT_KEY_FILE", value_name = "FILE")]
-    fluent_key_file: Vec<PathBuf>,
     /// The number of event loops [default: one for each CPU that the process may use]
     #[arg(long, env = "FANFARE_CORES", value_name = "N", value_parser = units::count::<usize>)]
     cores: Option<usize>,
@@ -57,13 +52,10 @@ pub struct Serve {
     /// Remove a path from every JSON or MessagePack message on these topics; may repeat
     #[arg(long, env = "FANFARE_REDACT", value_name = "PATTERN=PATH", value_delimiter = ',')]
     redact: Vec<String>,
-    /// Listen on an address other than loopback, though anyone who reaches it may do anything
-    #[arg(long, env = "FANFARE_ALLOW_ANONYMOUS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
-    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    allow_anonymous: Option<bool>,
-    /// Let web pages of this origin connect, beside those on loopback; may repeat
-    #[arg(long, env = "FANFARE_ALLOW_ORIGIN", value_name = "ORIGIN", value_delimiter = ',')]
-    allow_origin: Vec<String>,
+    #[command(flatten)]
+    log: LogOptions,
+    #[command(flatten)]
+    access: AccessOptions,
     #[command(flatten)]
     cluster: Cluster,
     #[command(flatten)]
@@ -87,7 +79,7 @@ struct Cluster {
     #[arg(value_parser = ["gateway", "router"])]
     role: Vec<String>,
     #[command(flatten)]
-    access: AccessOptions,
+    keys: KeyOptions,
 }
 
 #[derive(Args)]
@@ -135,6 +127,12 @@ struct Limits {
     /// The most requests that one connection may be waiting on [default: 1024]
     #[arg(long, env = "FANFARE_MAX_REQUESTS", value_name = "N", value_parser = units::count::<usize>)]
     max_requests: Option<usize>,
+    /// After SIGTERM, how long it goes on serving while /readyz says no [default: 0s]
+    #[arg(long, env = "FANFARE_DRAIN_DELAY", value_name = "TIME", value_parser = units::duration)]
+    drain_delay: Option<Duration>,
+    /// The time over which it then closes its connections [default: 10s]
+    #[arg(long, env = "FANFARE_DRAIN_TIME", value_name = "TIME", value_parser = units::duration)]
+    drain_time: Option<Duration>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -152,25 +150,30 @@ fn rate(text: &str) -> Result<u32, String> {
     }
 }
 
+/// Reads the configuration file again too, since it may hold keys or name their files.
+fn reload(server: &Handle) -> Result<(), Failure> {
+    let Command::Serve(serve) = super::parse()?.command else { unreachable!("it is running") };
+    Ok(server.reload(&serve.into_config()?)?)
+}
+
 impl Serve {
     pub fn run(self) -> Result<(), Failure> {
-        start_logging();
+        self.log.start_logging();
+        end_on_panic();
         os::bound_allocator_slack();
-        let signals = StopSignals::catch()?;
+        let signals = Signals::catch()?;
         let server = Server::start(self.into_config()?)?;
-        let handle = server.stop_handle();
-        signals.on_first(move || handle.stop());
+        let (reloading, draining) = (server.handle(), server.handle());
+        signals.handle(move || reload(&reloading), move || draining.drain());
         Ok(server.wait()?)
     }
 
     fn into_config(self) -> Result<Config, Failure> {
-        let (default, cluster, limits) = (Config::default(), self.cluster, self.limits);
-        let access = cluster.access.read()?;
+        let (default, cluster, limits) = (self.access.into_config()?, self.cluster, self.limits);
         Ok(Config {
             listen: self.listen.unwrap_or(default.listen),
             redis_listen: self.redis_listen,
             fluent_listen: self.fluent_listen,
-            fluent_key: secrets::read("fluent-key", &self.fluent_key, &self.fluent_key_file)?,
             cores: self.cores,
             no_pin: self.no_pin.unwrap_or(default.no_pin),
             backend: match self.backend {
@@ -181,14 +184,11 @@ impl Serve {
             default_room: self.default_room,
             greeting: self.greeting,
             redact: self.redact,
-            allow_anonymous: self.allow_anonymous.unwrap_or(default.allow_anonymous),
-            allow_origin: self.allow_origin.iter().map(|origin| origin.trim().into()).collect(),
             cluster: cluster.cluster,
             cluster_listen: cluster.cluster_listen,
             advertise: cluster.advertise,
-            cluster_key: access.keys,
+            cluster_key: cluster.keys.read()?,
             role: Roles::from_names(&cluster.role),
-            tls_ca: access.tls_ca,
             max_delay: limits.max_delay.unwrap_or(default.max_delay),
             max_message: limits.max_message.unwrap_or(default.max_message),
             max_backlog: limits.max_backlog.unwrap_or(default.max_backlog),
@@ -205,6 +205,9 @@ impl Serve {
             max_publish_rate: limits.max_publish_rate.filter(|&rate| rate > 0),
             request_timeout: limits.request_timeout.unwrap_or(default.request_timeout),
             max_requests: limits.max_requests.unwrap_or(default.max_requests),
+            drain_delay: limits.drain_delay.unwrap_or(default.drain_delay),
+            drain_time: limits.drain_time.unwrap_or(default.drain_time),
+            ..default
         })
     }
 }

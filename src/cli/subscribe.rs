@@ -5,16 +5,16 @@ use std::io::{self, BufWriter, Write};
 use clap::Args;
 use serde_json::json;
 
-use super::{ClientOptions, Failure, is_still_read, text};
-use crate::client::{Connection, Incoming};
+use super::client::ClientOptions;
+use super::{Failure, is_still_read, names, text};
+use crate::client::Incoming;
 use crate::protocol::json::{selection_as_json, view_of_options};
-use crate::topic::{Pattern, TopicError};
 
 /// Subscribe, and print each message as a line of JSON
 #[derive(Args)]
 pub struct Subscribe {
     /// Topics or patterns: * matches one segment and a final > the rest, as in 'chat.*' or 'logs.>'
-    #[arg(required = true, value_name = "PATTERN", value_parser = pattern)]
+    #[arg(required = true, value_name = "PATTERN", value_parser = names::pattern)]
     patterns: Vec<String>,
     /// Stop after this many messages
     #[arg(long, value_name = "N")]
@@ -27,10 +27,6 @@ pub struct Subscribe {
     select: Vec<String>,
     #[command(flatten)]
     client: ClientOptions,
-}
-
-fn pattern(text: &str) -> Result<String, TopicError> {
-    Pattern::parse(text.as_bytes()).map(|_| text.into())
 }
 
 impl Subscribe {
@@ -47,7 +43,7 @@ impl Subscribe {
 
     pub fn run(self) -> Result<(), Failure> {
         let view = self.view()?;
-        let mut connection = Connection::open(&self.client.url)?;
+        let mut connection = self.client.connect()?;
         for (id, pattern) in self.patterns.iter().enumerate() {
             connection.send(format!(r#"{{"id":{id},"sub":{}{view}}}"#, json!(pattern)))?;
         }

@@ -1,13 +1,18 @@
 //! One connection to `/ws`.
 
+use std::fmt::Display;
 use std::io::{self, ErrorKind};
-use std::net::TcpStream;
 use std::time::Duration;
 
+use tungstenite::client::IntoClientRequest;
+use tungstenite::http::header::{AUTHORIZATION, HeaderValue};
 use tungstenite::protocol::WebSocketConfig;
 use tungstenite::{HandshakeError, Message, WebSocket};
 
+use super::stream::Stream;
 use super::{ServerUrl, dial};
+use crate::protocol::Secret;
+use crate::protocol::tls::{Fault, Trust};
 use crate::record::{json, json_string};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -19,6 +24,8 @@ const RECORD_SEPARATOR: char = '\u{1E}';
 pub enum Error {
     #[error("cannot connect to {url}: {source}; start `fanfare serve`, or check --url")]
     Connect { url: ServerUrl, source: io::Error },
+    #[error("cannot connect to {url}: {fault}")]
+    Tls { url: ServerUrl, fault: Fault },
     #[error("{url} refused the connection: {why}")]
     Refused { url: ServerUrl, why: String },
     #[error("the server closed the connection with {code}: {reason}")]
@@ -48,16 +55,25 @@ pub enum Incoming {
 }
 
 pub struct Connection {
-    socket: WebSocket<TcpStream>,
+    socket: WebSocket<Stream>,
     /// The items of the last pack that have yet to be returned.
     unpacked: std::vec::IntoIter<Incoming>,
 }
 
 impl Connection {
-    pub fn open(url: &ServerUrl) -> Result<Self, Error> {
-        let stream = connect(url).map_err(|source| Error::Connect { url: url.clone(), source })?;
+    pub fn open(url: &ServerUrl, token: Option<&Secret>, trust: &Trust) -> Result<Self, Error> {
+        let refused = |why: &dyn Display| Error::Refused { url: url.clone(), why: why.to_string() };
+        let stream = connect(url, trust)
+            .map_err(|source| Error::Connect { url: url.clone(), source })?
+            .map_err(|fault| Error::Tls { url: url.clone(), fault })?;
         let separator = if url.target.contains('?') { '&' } else { '?' };
-        let request = format!("{url}{}{separator}pack=1", url.target);
+        let mut request = format!("{url}{}{separator}pack=1", url.target).into_client_request()?;
+        if let Some(token) = token {
+            let value =
+                HeaderValue::from_bytes(&[b"Bearer ", token.reveal().trim_ascii()].concat());
+            let value = value.map_err(|_| refused(&"the token has a control character"))?;
+            request.headers_mut().insert(AUTHORIZATION, value);
+        }
         // The server's own limit decides how large a message may be.
         let config = WebSocketConfig::default().max_message_size(None).max_frame_size(None);
         let why = match tungstenite::client::client_with_config(request, stream, Some(config)) {
@@ -70,7 +86,7 @@ impl Connection {
             }
             Err(HandshakeError::Failure(error)) => error.to_string(),
         };
-        Err(Error::Refused { url: url.clone(), why })
+        Err(refused(&why))
     }
 
     /// Queues a command. It is sent by the next [`receive`](Self::receive) at the latest.
@@ -136,11 +152,12 @@ impl Connection {
     }
 }
 
-fn connect(url: &ServerUrl) -> io::Result<TcpStream> {
-    let stream = dial((url.host.trim_matches(['[', ']']), url.port), CONNECT_TIMEOUT)?;
-    stream.set_read_timeout(Some(SILENCE_TIMEOUT))?;
-    stream.set_write_timeout(Some(2 * SILENCE_TIMEOUT))?;
-    Ok(stream)
+fn connect(url: &ServerUrl, trust: &Trust) -> io::Result<Result<Stream, Fault>> {
+    let address = format!("{}:{}", url.host, url.port);
+    let socket = dial(&address, CONNECT_TIMEOUT)?;
+    socket.set_read_timeout(Some(SILENCE_TIMEOUT))?;
+    socket.set_write_timeout(Some(2 * SILENCE_TIMEOUT))?;
+    if url.is_tls { Stream::secure(socket, &address, trust) } else { Ok(Ok(Stream::Plain(socket))) }
 }
 
 /// Tells replies from the rest without decoding a body, which may be anything that JSON allows.

@@ -4,6 +4,7 @@
 
 mod connection;
 mod producer;
+mod stream;
 mod url;
 
 pub use connection::{Connection, Error, Incoming};

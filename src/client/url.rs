@@ -7,6 +7,7 @@ use tungstenite::http::Uri;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServerUrl {
+    pub(super) is_tls: bool,
     pub(super) host: String,
     pub(super) port: u16,
     /// The path, which ends in `/ws`, and any query.
@@ -19,14 +20,16 @@ impl FromStr for ServerUrl {
     fn from_str(text: &str) -> Result<Self, String> {
         let expected = "expected something like ws://127.0.0.1:6020";
         let (scheme, rest) = text.trim().split_once("://").unwrap_or(("ws", text.trim()));
-        if !matches!(&*scheme.to_ascii_lowercase(), "ws" | "http") {
-            return Err(format!("{scheme}:// is not supported; {expected}"));
-        }
+        let (is_tls, default_port) = match &*scheme.to_ascii_lowercase() {
+            "ws" | "http" => (false, 80),
+            "wss" | "https" => (true, 443),
+            _ => return Err(format!("{scheme}:// is not supported; {expected}")),
+        };
         let uri: Uri =
             format!("ws://{rest}").parse().map_err(|why| format!("{why}; {expected}"))?;
         let host = uri.host().filter(|host| !host.is_empty()).ok_or(expected)?;
         let port = match uri.port_u16() {
-            None if uri.authority().is_some_and(|authority| authority == host) => 80,
+            None if uri.authority().is_some_and(|authority| authority == host) => default_port,
             port => port.ok_or_else(|| format!("bad port; {expected}"))?,
         };
         let prefix = uri.path().trim_end_matches('/');
@@ -35,14 +38,14 @@ impl FromStr for ServerUrl {
         }
         let prefix = prefix.strip_suffix("/ws").unwrap_or(prefix);
         let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-        Ok(Self { host: host.into(), port, target: format!("{prefix}/ws{query}") })
+        Ok(Self { is_tls, host: host.into(), port, target: format!("{prefix}/ws{query}") })
     }
 }
 
 /// Leaves out the query, which may hold a secret.
 impl fmt::Display for ServerUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ws://{}:{}", self.host, self.port)
+        write!(f, "{}://{}:{}", if self.is_tls { "wss" } else { "ws" }, self.host, self.port)
     }
 }
 
@@ -56,6 +59,7 @@ mod tests {
             ("localhost:6020", "ws://localhost:6020/ws"),
             ("HTTP://[::1]:1/", "ws://[::1]:1/ws"),
             ("ws://h/ws?client=a", "ws://h:80/ws?client=a"),
+            ("WSS://h", "wss://h:443/ws"),
             ("ws://h:2?client=a", "ws://h:2/ws?client=a"),
             ("ws://h:2/behind/proxy", "ws://h:2/behind/proxy/ws"),
         ] {

@@ -52,6 +52,8 @@ pub struct Member {
     /// The host and port to dial for a link.
     pub address: String,
     pub roles: Roles,
+    /// Whether that address speaks TLS.
+    pub tls: bool,
 }
 
 /// A member as JSON has it.
@@ -60,24 +62,26 @@ struct Record {
     id: String,
     address: String,
     roles: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    tls: bool,
 }
 
 impl From<Member> for Record {
-    fn from(Member { id, address, roles }: Member) -> Self {
+    fn from(Member { id, address, roles, tls }: Member) -> Self {
         let roles = roles.names().iter().map(|&name| name.into()).collect();
-        Self { id: id.to_string(), address, roles }
+        Self { id: id.to_string(), address, roles, tls }
     }
 }
 
 impl TryFrom<Record> for Member {
     type Error = &'static str;
 
-    fn try_from(Record { id, address, roles }: Record) -> Result<Self, Self::Error> {
+    fn try_from(Record { id, address, roles, tls }: Record) -> Result<Self, Self::Error> {
         let id = u64::from_str_radix(&id, 16).or(Err("a node's id is not hexadecimal"))?;
         if address.len() > 300 || !address.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err("a node's address is not a host and a port");
         }
-        Ok(Self { id: NodeId(id), address, roles: Roles::from_names(&roles) })
+        Ok(Self { id: NodeId(id), address, roles: Roles::from_names(&roles), tls })
     }
 }
 

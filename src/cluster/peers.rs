@@ -99,7 +99,8 @@ impl Peers {
         self.has_list && self.peers.values().filter(|peer| peer.is_listed).all(is_done)
     }
 
-    pub fn linked(&self) -> usize {
-        self.peers.values().filter(|peer| peer.state == State::Linked).count()
+    /// The other workers, and whether each is linked.
+    pub fn list(&self) -> Vec<(Member, bool)> {
+        self.peers.values().map(|peer| (peer.member.clone(), peer.state == State::Linked)).collect()
     }
 }

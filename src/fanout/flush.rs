@@ -1,5 +1,6 @@
 //! Decides which sockets are written in this turn.
 
+use std::ops::Range;
 use std::time::Instant;
 
 use super::staging::MOST_SOCKETS;
@@ -10,10 +11,12 @@ use super::{Fanout, NONE, Wire};
 pub(super) const TINY_FLUSH_SOCKETS: usize = 8;
 
 /// What a turn's writing came to.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Effort {
     pub writes: usize,
     pub bytes: usize,
+    /// If a flush has ended: the time for which the window held its batch, after which it began.
+    pub held: Option<Range<Instant>>,
 }
 
 impl Fanout {
@@ -30,7 +33,7 @@ impl Fanout {
     pub fn flush(&mut self, now: Instant, mut wire: impl Wire) -> Effort {
         self.staging.send_backlogs(&mut self.outboxes, &mut wire);
         if self.unflushed.is_none() && self.freeze_deadline(now).is_some_and(|due| due <= now) {
-            self.freeze();
+            self.freeze(now);
         }
         let is_tiny = self.frozen.recipients.len() <= TINY_FLUSH_SOCKETS;
         if is_tiny {
@@ -48,7 +51,10 @@ impl Fanout {
         self.match_steps = 0;
         self.open.settle_charge();
         self.frozen.settle_charge();
-        self.staging.take_effort()
+        Effort {
+            held: self.held.take_if(|_| self.unflushed.is_none()),
+            ..self.staging.take_effort()
+        }
     }
 
     pub(super) fn sockets_due(&self) -> usize {
@@ -62,7 +68,7 @@ impl Fanout {
 
     /// Notes who is due each lane of the open batch, so that subscriptions are free to change while
     /// the batch is being written, and opens another.
-    fn freeze(&mut self) {
+    fn freeze(&mut self, now: Instant) {
         let batch = &mut self.open;
         for lane in 0..batch.lanes.len() {
             let Some(group) = self.subscriptions.groups.get_mut(batch.lanes[lane].group as usize)
@@ -76,7 +82,7 @@ impl Fanout {
         self.frozen.base = batch.position();
         std::mem::swap(&mut self.open, &mut self.frozen);
         self.unflushed = Some(self.frozen.recipients.len());
-        self.window.close();
+        self.held = self.window.close().map(|opened| opened..now);
     }
 
     /// Gives a slice of the urgent sockets all that they are due: first from the frozen batch, which is older.

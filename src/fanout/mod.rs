@@ -27,6 +27,8 @@ pub use window::Window;
 
 use std::collections::VecDeque;
 use std::io::IoSlice;
+use std::ops::Range;
+use std::time::Instant;
 
 use crate::buffer::{Pool, Write};
 use crate::message::Bundle;
@@ -55,7 +57,19 @@ pub struct Limits {
     pub backlog_bytes: usize,
 }
 
+/// What routing has done since the start.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    /// The messages that this core accepted.
+    pub publishes: u64,
+    /// One for each message and subscription that is due it.
+    pub deliveries: u64,
+    /// How often a view has been tried on a message.
+    pub filterings: u64,
+}
+
 pub struct Fanout {
+    pub tally: Tally,
     pub subscriptions: Subscriptions,
     pub outboxes: Outboxes,
     pub window: Window,
@@ -65,6 +79,8 @@ pub struct Fanout {
     frozen: Batch,
     /// While a flush runs, how many of the frozen batch's recipients it has yet to reach.
     unflushed: Option<usize>,
+    /// From when the frozen batch was opened to when it was frozen, until that has been reported.
+    held: Option<Range<Instant>>,
     /// Sockets with a reply in the open batch, which do not wait for the window.
     urgent: VecDeque<u32>,
     staging: Staging,
@@ -80,12 +96,14 @@ pub struct Fanout {
 impl Fanout {
     pub fn new(limits: Limits, window: Window, pool: &Pool) -> Self {
         Self {
+            tally: Tally::default(),
             subscriptions: Subscriptions::new(pool),
             outboxes: Outboxes::new(limits.backlog_bytes, pool),
             window,
             open: Batch::new(pool),
             frozen: Batch::new(pool),
             unflushed: None,
+            held: None,
             urgent: VecDeque::new(),
             staging: Staging::new(pool),
             encoder: Encoder::default(),

@@ -43,6 +43,7 @@ impl Fanout {
                     let sender = answers.is_some().then_some(publish.sender);
                     let message = bundle.message(publish);
                     if self.viewing.next == 0 {
+                        self.tally.publishes += u64::from(sender.is_some());
                         if matched_topic.replace(publish.topic_key()) != Some(publish.topic_key()) {
                             self.find_groups(message);
                         }
@@ -174,10 +175,12 @@ impl Fanout {
         let (batch, mut items) = (&mut self.open, [NONE; Format::COUNT]);
         let mut is_due = false;
         for &id in &self.matched {
+            let audience = self.subscriptions.audience(id, skipped);
             let group = &mut self.subscriptions.groups[id as usize];
-            if !group.has_member_but(skipped) || (skips_links && group.format == Format::Link) {
+            if audience == 0 || (skips_links && group.format == Format::Link) {
                 continue;
             }
+            self.tally.deliveries += audience as u64;
             is_due = true;
             let mut item = items[group.format as usize];
             if item == NONE {

@@ -30,14 +30,6 @@ pub(super) struct Group {
 }
 
 impl Group {
-    #[inline]
-    pub fn has_member_but(&self, socket: Option<u32>) -> bool {
-        match self.members[..] {
-            [only] => Some(only.socket) != socket,
-            _ => !self.members.is_empty(),
-        }
-    }
-
     fn view_number(&self) -> Option<u64> {
         self.view.as_ref().map(|view| view.number)
     }
@@ -119,6 +111,8 @@ pub struct Subscriptions {
     index: HashMap<(u32, u32), u32>,
     subscribers: Vec<Subscriber>,
     groups_with_views: usize,
+    /// Those that are wanted, but for names and for what links ask for.
+    total: usize,
     charge: Charge,
 }
 
@@ -132,6 +126,7 @@ impl Subscriptions {
             index,
             subscribers,
             groups_with_views: 0,
+            total: 0,
             charge: pool.charge(Account::Subscriptions),
         }
     }
@@ -190,10 +185,35 @@ impl Subscriptions {
         wanted as usize - usize::from(is_named)
     }
 
-    /// Their patterns, the newest first.
+    /// How many all clients have.
+    pub fn total(&self) -> usize {
+        self.total
+    }
+
+    /// A socket's patterns, the newest first.
     pub fn patterns(&self, socket: u32) -> impl Iterator<Item = &Pattern> {
+        self.patterns_and_views(socket).map(|(pattern, _)| pattern)
+    }
+
+    pub fn patterns_and_views(&self, socket: u32) -> impl Iterator<Item = (&Pattern, Option<u64>)> {
         let wanted = self.records_of(socket).filter(|record| record.is_wanted);
-        wanted.map(|record| &self.groups[record.group as usize].pattern)
+        let groups = wanted.map(|record| &self.groups[record.group as usize]);
+        groups.map(|group| (&group.pattern, group.view_number()))
+    }
+
+    /// How many of a group's members are due a message that `skipped` is not.
+    #[inline]
+    pub(super) fn audience(&self, group: u32, skipped: Option<u32>) -> usize {
+        let members = &self.groups[group as usize].members;
+        let is_member = |socket| match members[..] {
+            [only] => only.socket == socket,
+            _ => {
+                self.subscribers[socket as usize].records > 0
+                    && (self.index.get(&(socket, group)))
+                        .is_some_and(|&record| self.records[record as usize].place != NONE)
+            }
+        };
+        members.len() - usize::from(skipped.is_some_and(is_member))
     }
 
     /// Changes a socket's format. Its subscriptions, which are not views, follow at one point in the
@@ -319,15 +339,18 @@ impl Subscriptions {
             subscriber.is_named = is_wanted;
         }
         let (pattern, is_for_link) = (pattern.clone(), *format == Format::Link);
+        let counted = usize::from(!is_for_link && !pattern.syntax().is_name());
         let subscription = Box::new(Subscription { id, socket, pattern, is_for_link });
         let view_cost = view.as_ref().map_or(0, |view| view.cost);
         if is_wanted {
             subscriber.view_cost += view_cost;
             subscriber.wanted += 1;
+            self.total += counted;
             bundle.push(Op::Subscribe(subscription));
         } else {
             subscriber.view_cost -= view_cost;
             subscriber.wanted -= 1;
+            self.total -= counted;
             bundle.push(Op::Unsubscribe(subscription));
         }
     }

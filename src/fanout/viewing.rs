@@ -16,7 +16,6 @@ pub(super) struct Viewing {
     groups: Vec<(u64, u32)>,
     /// How many of those the message has been through, if it is not finished.
     pub next: usize,
-    filterings: u64,
 }
 
 impl Viewing {
@@ -26,11 +25,6 @@ impl Viewing {
 }
 
 impl Fanout {
-    /// How often a view has been tried on a message.
-    pub fn filterings(&self) -> u64 {
-        self.viewing.filterings
-    }
-
     /// Takes the groups that have a view out of those that were matched.
     #[inline]
     pub(super) fn set_views_apart(&mut self) {
@@ -54,16 +48,17 @@ impl Fanout {
             let alike = rest.chunk_by(|a, b| a.0 == b.0).next().expect("a view is left");
             let (batch, mut items, mut passes) = (&mut self.open, [NONE; Format::COUNT], None);
             for &(number, id) in alike {
+                let audience = self.subscriptions.audience(id, skipped);
                 let group = &mut self.subscriptions.groups[id as usize];
                 let SharedView { view, cost, .. } =
                     group.view.as_deref().expect("it was set apart");
                 let filter = || {
-                    self.viewing.filterings += 1;
+                    self.tally.filterings += 1;
                     self.match_steps +=
                         *cost as usize * (1 + message.payload.len() / BYTES_PER_STEP);
                     view.matches(document)
                 };
-                if !group.has_member_but(skipped) || !*passes.get_or_insert_with(filter) {
+                if audience == 0 || !*passes.get_or_insert_with(filter) {
                     continue;
                 }
                 let item = &mut items[group.format as usize];
@@ -77,6 +72,7 @@ impl Fanout {
                 }
                 group.open_lane(id, batch);
                 batch.add_to_lane(group.lane, *item);
+                self.tally.deliveries += audience as u64;
                 is_due = true;
             }
             self.viewing.next = (self.viewing.next + alike.len()) % self.viewing.groups.len();

@@ -80,8 +80,9 @@ impl Window {
         Some((self.opened? + hold).min(self.last_arrival? + pause))
     }
 
-    pub(super) fn close(&mut self) {
-        self.opened = None;
+    /// Returns when it had opened.
+    pub(super) fn close(&mut self) -> Option<Instant> {
+        self.opened.take()
     }
 
     fn hold(&self, sockets_due: usize) -> Duration {

@@ -32,13 +32,15 @@ pub enum Deed {
         role: Role,
     },
     Depart,
-    /// It has fallen behind with its output, or has caught up.
+    /// It is to be given no request, because it is behind or is about to leave; or that is over.
     Backlogged(bool),
     Request {
         timeout: Duration,
     },
     OneWay,
     Disconnect,
+    /// A disconnect that spares its caller, and has no outcome.
+    Replace,
     /// It ends the request that it was given under this number.
     Conclude {
         oid: u64,

@@ -10,6 +10,7 @@ pub mod link;
 pub mod resp;
 mod secret;
 pub mod sse;
+pub mod tls;
 pub mod websocket;
 
 pub use format::{Encoded, Encoder, Format, pack_header};

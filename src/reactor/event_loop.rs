@@ -33,6 +33,8 @@ pub struct Io {
     pub timers: Timers,
     now: Instant,
     closing: Vec<Token>,
+    /// What this turn has read, and the work that counts as such.
+    spent_bytes: usize,
 }
 
 impl Io {
@@ -44,6 +46,11 @@ impl Io {
     pub fn read_clock(&mut self) -> Instant {
         self.now = self.backend.now();
         self.now
+    }
+
+    /// Leaves this turn less to read, for input that is more work than its size suggests.
+    pub fn spend(&mut self, bytes: usize) {
+        self.spent_bytes += bytes;
     }
 
     /// Closes the socket at the end of this turn. Call it once for each socket.
@@ -63,7 +70,7 @@ pub struct EventLoop<S> {
 impl<S: Service> EventLoop<S> {
     pub fn new(service: S, backend: Box<dyn Backend>) -> Self {
         let now = backend.now();
-        let io = Io { backend, timers: Timers::new(now), now, closing: Vec::new() };
+        let io = Io { backend, timers: Timers::new(now), now, closing: Vec::new(), spent_bytes: 0 };
         Self { service, io, prepare_hooks: Vec::new(), check_hooks: Vec::new() }
     }
 
@@ -112,14 +119,14 @@ impl<S: Service> EventLoop<S> {
 
     fn run_io(&mut self) {
         self.io.read_clock();
-        let mut received_bytes = 0;
+        self.io.spent_bytes = 0;
         for _ in 0..MOST_EVENTS_PER_TURN {
             let Some(event) = self.io.backend.next_event() else { break };
             let mut lent = None;
             let event = match event {
                 Event::Received(token, buffer) => {
                     let buffer = lent.insert(buffer);
-                    received_bytes += buffer.len;
+                    self.io.spend(buffer.len);
                     Event::Received(token, &mut buffer.bytes[..buffer.len])
                 }
                 Event::Accepted(listener, socket) => Event::Accepted(listener, socket),
@@ -132,7 +139,7 @@ impl<S: Service> EventLoop<S> {
             if let Some(buffer) = lent {
                 self.io.backend.recycle(buffer);
             }
-            if received_bytes >= MOST_BYTES_PER_TURN {
+            if self.io.spent_bytes >= MOST_BYTES_PER_TURN {
                 break;
             }
         }

@@ -68,6 +68,7 @@ impl Switchboard {
                     post.send(to.core, Task::Conclude { to, id: SmallVec::new(), outcome });
                 }
             }
+            Deed::Replace => self.replace(party, parcel, post),
             Deed::Request { .. } | Deed::OneWay | Deed::Disconnect => {
                 // It may have been disconnected, and its core has yet to hear.
                 let Some(to) = self.directory.address(party) else { return };
@@ -103,6 +104,11 @@ impl Switchboard {
 
     pub fn open_requests(&self) -> usize {
         self.open.len()
+    }
+
+    /// Whether it is waiting for an answer, or owes one.
+    pub fn is_engaged(&self, party: PartyId) -> bool {
+        self.open.count(party, Side::Caller) + self.open.count(party, Side::Target) > 0
     }
 
     pub fn parties(&self) -> usize {
@@ -170,7 +176,7 @@ impl Switchboard {
     fn spread(&mut self, deed: Deed, parcel: Parcel<'_>, post: &mut Post) -> bool {
         let is_here = match deed {
             Deed::OneWay => self.send_one_way(parcel.to, post),
-            _ => self.disconnect(parcel.to, post),
+            _ => self.disconnect(parcel.to, None, post),
         };
         if parcel.stage == Stage::Destination {
             return is_here;
@@ -178,6 +184,19 @@ impl Switchboard {
         let peers = self.remote.peers(parcel.to, deed == Deed::Disconnect);
         peers.iter().for_each(|&peer| self.pass_on(peer, post));
         is_here || !peers.is_empty()
+    }
+
+    /// Disconnects the other holders of a name: here at once, and elsewhere as far as is known.
+    fn replace(&mut self, party: PartyId, parcel: Parcel<'_>, post: &mut Post) {
+        self.disconnect(parcel.to, Some(party), post);
+        let peers = match parcel.stage {
+            Stage::Destination => return,
+            Stage::Origin if !self.settings.is_router => {
+                self.remote.router_for(party).into_iter().collect()
+            }
+            _ => self.remote.peers(parcel.to, true),
+        };
+        peers.into_iter().for_each(|peer| self.pass_on(peer, post));
     }
 
     fn pass_on(&mut self, peer: PartyId, post: &mut Post) {
@@ -199,8 +218,9 @@ impl Switchboard {
     }
 
     /// The name is free from this point in the order, though its sockets take a moment to close.
-    fn disconnect(&mut self, name: &[u8], post: &mut Post) -> bool {
-        let holders: Vec<_> = self.directory.holders(name).collect();
+    fn disconnect(&mut self, name: &[u8], spared: Option<PartyId>, post: &mut Post) -> bool {
+        let holders: Vec<_> =
+            self.directory.holders(name).filter(|&(id, _)| Some(id) != spared).collect();
         for &(id, Address { core, socket, .. }) in &holders {
             post.send(core, Task::Disconnect { socket });
             self.remove(id, post);

@@ -24,17 +24,26 @@ pub enum CloseReason {
     Idle,
     /// HTTP came to the Redis address.
     WrongProtocol,
-    /// A backend asked for its client to be disconnected, or a newer link has replaced it.
+    /// A backend asked for its client to be disconnected, or a newer connection has replaced it.
     Dismissed,
     /// Its door has logged why.
     LinkFault,
     /// A Fluent sender sent what cannot be accepted. Its door knows what.
     FluentFault,
+    /// Its credential is missing, wrong or expired, as the text says.
+    Unauthorized(&'static str),
+    /// A room's member did what its token does not grant, and a room has no errors.
+    Forbidden,
+    /// Plaintext came to an address that speaks TLS.
+    NotTls,
+    Tls,
 }
 
 impl CloseReason {
+    pub const TOO_FORWARD: Self = Self::Unauthorized("it sent too much before signing in");
+
     /// The names under which closes are counted and logged.
-    pub const NAMES: [&str; 16] = [
+    pub const NAMES: [&str; 19] = [
         "requested",
         "disconnected",
         "refused",
@@ -51,6 +60,9 @@ impl CloseReason {
         "dismissed",
         "link_fault",
         "fluent_fault",
+        "unauthorized",
+        "forbidden",
+        "tls_error",
     ];
 
     /// Its place in [`NAMES`](Self::NAMES).
@@ -72,6 +84,9 @@ impl CloseReason {
             Self::Dismissed => 13,
             Self::LinkFault => 14,
             Self::FluentFault => 15,
+            Self::Unauthorized(_) => 16,
+            Self::Forbidden => 17,
+            Self::NotTls | Self::Tls => 18,
         }
     }
 
@@ -110,7 +125,11 @@ impl CloseReason {
             | Self::Idle
             | Self::WrongProtocol
             | Self::LinkFault
-            | Self::FluentFault => return None,
+            | Self::FluentFault
+            | Self::Tls => return None,
+            Self::NotTls => (code::PROTOCOL_ERROR, "this address speaks only TLS"),
+            Self::Unauthorized(why) => (code::UNAUTHORIZED, why),
+            Self::Forbidden => (code::POLICY, "forbidden"),
             Self::Violation(violation) => (violation.close_code(), violation.text()),
             Self::RateLimited => (code::POLICY, "rate_limited"),
             Self::SlowConsumer => (code::SLOW_CONSUMER, "slow consumer"),

@@ -1,21 +1,14 @@
-//! A server's settings, and the checks that they pass once, at the start.
+//! A server's settings.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::Error;
 use super::doors::Entrance;
-use super::redaction::Redactor;
-use super::{Error, Exposure, origin};
 use crate::cluster::Roles;
 use crate::cluster::membership::ClusterUrl;
-use crate::message::MOST_PAYLOAD_BYTES;
 use crate::protocol::Secret;
-use crate::topic;
-
-const MOST_CORES: usize = 1024;
-const SMALLEST_MEMORY_LIMIT: usize = 1 << 20;
-const LONGEST_TIME: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// How cores talk to the kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,6 +21,20 @@ pub enum Backend {
     Mio,
     /// `io_uring`. Starting fails if this build or this system lacks it.
     IoUring,
+}
+
+/// An address that can speak TLS.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TlsOn {
+    /// [`Config::listen`]
+    Web,
+    /// [`Config::redis_listen`]
+    Redis,
+    /// [`Config::fluent_listen`]
+    Fluent,
+    /// [`Config::cluster_listen`]
+    Cluster,
 }
 
 /// A server's settings. Each has the name and the meaning of a flag of `fanfare serve`; sizes are
@@ -55,6 +62,23 @@ pub struct Config {
     pub greeting: Option<String>,
     /// Paths to remove from the records of some topics, each as `PATTERN=PATH`.
     pub redact: Vec<String>,
+    /// Secrets for HS256 tokens. With any of these, `token_public_key` or `api_key`, every door
+    /// needs its credential.
+    pub token_secret: Vec<Secret>,
+    /// PEM files of public keys for RS256, ES256 or EdDSA tokens.
+    pub token_public_key: Vec<PathBuf>,
+    /// What a token's `aud` has to be. Without it, a token may have none.
+    pub token_audience: Option<String>,
+    /// What a token's `iss` has to be.
+    pub token_issuer: Option<String>,
+    /// Keys for `/api`, `/metrics` and Redis clients.
+    pub api_key: Vec<Secret>,
+    /// A PEM file of the server's certificate, followed by any that vouch for it.
+    pub tls_cert: Option<PathBuf>,
+    /// A PEM file of that certificate's private key.
+    pub tls_key: Option<PathBuf>,
+    /// The addresses that then speak only TLS. Empty means [`TlsOn::Web`].
+    pub tls_on: Vec<TlsOn>,
     /// Allows an address other than loopback, though anyone who reaches it may do anything.
     pub allow_anonymous: bool,
     /// Browser origins to allow beside loopback ones, such as `https://example.com`, or `*`.
@@ -99,6 +123,11 @@ pub struct Config {
     pub request_timeout: Duration,
     /// The most requests that one connection may be waiting on.
     pub max_requests: usize,
+    /// How long a [draining](crate::Handle::drain) server goes on serving, while it says that it is
+    /// not ready.
+    pub drain_delay: Duration,
+    /// The time over which it then closes its connections.
+    pub drain_time: Duration,
 }
 
 impl Default for Config {
@@ -114,6 +143,14 @@ impl Default for Config {
             default_room: None,
             greeting: None,
             redact: Vec::new(),
+            token_secret: Vec::new(),
+            token_public_key: Vec::new(),
+            token_audience: None,
+            token_issuer: None,
+            api_key: Vec::new(),
+            tls_cert: None,
+            tls_key: None,
+            tls_on: Vec::new(),
             allow_anonymous: false,
             allow_origin: Vec::new(),
             cluster: None,
@@ -136,6 +173,8 @@ impl Default for Config {
             max_publish_rate: None,
             request_timeout: Duration::from_secs(10),
             max_requests: 1024,
+            drain_delay: Duration::ZERO,
+            drain_time: Duration::from_secs(10),
         }
     }
 }
@@ -176,109 +215,27 @@ impl Config {
         }
     }
 
-    pub(super) fn validate(&self) -> Result<(), Error> {
-        for (entrance, address) in self.listeners() {
-            let key = |flag, keys: &[Secret]| Some((flag, !keys.is_empty()));
-            let (flag, risk, key) = match entrance {
-                Entrance::Web => ("listen", "publish and subscribe", None),
-                Entrance::Redis => ("redis-listen", "publish and subscribe", None),
-                Entrance::Fluent => {
-                    ("fluent-listen", "publish", key("fluent-key", &self.fluent_key))
-                }
-                _ => ("cluster-listen", "publish", key("cluster-key", &self.cluster_key)),
-            };
-            Exposure { flag, address, risk, key }.check(self.allow_anonymous)?;
-            if entrance == Entrance::Cluster {
-                self.validate_links(address)?;
-            }
-        }
-        require(self.cores.is_none_or(|cores| (1..=MOST_CORES).contains(&cores)), || {
-            format!("--cores must be from 1 to {MOST_CORES}")
-        })?;
-        if let Some(room) = &self.default_room {
-            topic::check_publishable(room.as_bytes()).map_err(|why| {
-                Error::Config(format!("--default-room {room:?} is no topic: {why}"))
-            })?;
-        }
-        for allowed in &self.allow_origin {
-            require(origin::is_well_formed(allowed), || {
-                format!("--allow-origin {allowed:?} must look like https://example.com, or be *")
-            })?;
-        }
-        let has_cluster_flag =
-            self.cluster_listen.is_some() || self.advertise.is_some() || self.role != Roles::Both;
-        require(self.cluster.is_some() || !has_cluster_flag, || {
-            "--cluster-listen, --advertise and --role need --cluster".into()
-        })?;
-        Redactor::new(self).map_err(Error::Config)?;
-        self.validate_fluent()?;
-        self.validate_amounts()?;
-        self.validate_times()
+    /// Whether every door asks for a credential.
+    pub(super) fn has_auth(&self) -> bool {
+        self.takes_tokens() || !self.api_key.is_empty()
     }
 
-    fn validate_links(&self, address: SocketAddr) -> Result<(), Error> {
-        self.cluster_url()?;
-        require(self.advertise.is_some() || !address.ip().is_unspecified(), || {
-            format!("others cannot dial {}; name this machine with --advertise", address.ip())
-        })?;
-        let advertised = self.advertised(address);
-        let is_dialable = advertised.rsplit_once(':').is_some_and(|(host, port)| {
-            let is_host = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:[]%".contains(&byte);
-            (1..=255).contains(&host.len())
-                && host.bytes().all(is_host)
-                && port.parse::<u16>().is_ok()
-        });
-        require(is_dialable, || "--advertise must be a host, with or without a port".into())?;
-        require(self.role.is_gateway() || self.redis_listen.is_none(), || {
-            "--role router has no clients, so it takes no --redis-listen".into()
-        })
+    pub(super) fn takes_tokens(&self) -> bool {
+        !self.token_secret.is_empty() || !self.token_public_key.is_empty()
     }
 
-    fn validate_fluent(&self) -> Result<(), Error> {
-        let is_blank = self.fluent_key.iter().any(|key| key.reveal().is_empty());
-        require(!is_blank, || "--fluent-key is empty".into())?;
-        require(self.fluent_key.is_empty() || self.fluent_listen.is_some(), || {
-            "--fluent-key needs --fluent-listen".into()
-        })
+    pub(super) fn guards_fluent(&self) -> bool {
+        self.has_auth() || !self.fluent_key.is_empty()
     }
 
-    fn validate_amounts(&self) -> Result<(), Error> {
-        for (flag, is_zero) in [
-            ("max-message", self.max_message == 0),
-            ("max-backlog", self.max_backlog == 0),
-            ("max-connections", self.max_connections == Some(0)),
-            ("max-subscriptions", self.max_subscriptions == 0),
-            ("max-backend-subscriptions", self.max_backend_subscriptions == 0),
-            ("max-publish-rate", self.max_publish_rate == Some(0)),
-            ("max-requests", self.max_requests == 0),
-        ] {
-            require(!is_zero, || format!("--{flag} must be more than 0"))?;
-        }
-        require(self.max_message <= MOST_PAYLOAD_BYTES, || {
-            format!("--max-message must be at most {}MiB", MOST_PAYLOAD_BYTES >> 20)
-        })?;
-        require(self.memory_limit >= SMALLEST_MEMORY_LIMIT.max(2 * self.max_message), || {
-            "--memory-limit must be at least 1MiB, and at least twice --max-message".into()
-        })
+    pub(super) fn has_tls(&self, entrance: Entrance) -> bool {
+        let door = match entrance {
+            Entrance::Web => TlsOn::Web,
+            Entrance::Redis => TlsOn::Redis,
+            Entrance::Fluent => TlsOn::Fluent,
+            Entrance::Cluster | Entrance::Dialed(_) => TlsOn::Cluster,
+        };
+        let is_default = self.tls_on.is_empty() && door == TlsOn::Web;
+        self.tls_cert.is_some() && (is_default || self.tls_on.contains(&door))
     }
-
-    fn validate_times(&self) -> Result<(), Error> {
-        require(self.max_delay <= LONGEST_TIME, || "--max-delay must be at most a year".into())?;
-        for (flag, time) in [
-            ("write-timeout", self.write_timeout),
-            ("ping-interval", self.ping_interval),
-            ("ping-timeout", self.ping_timeout),
-            ("handshake-timeout", self.handshake_timeout),
-            ("request-timeout", self.request_timeout),
-        ] {
-            require(!time.is_zero() && time <= LONGEST_TIME, || {
-                format!("--{flag} must be more than 0, and at most a year")
-            })?;
-        }
-        Ok(())
-    }
-}
-
-fn require(condition: bool, message: impl FnOnce() -> String) -> Result<(), Error> {
-    if condition { Ok(()) } else { Err(Error::Config(message())) }
 }

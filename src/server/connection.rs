@@ -12,11 +12,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::Core;
+use super::access::Permit;
 use super::close_reason::CloseReason;
 use super::doors::{Door, Entrance, Intake, LinkDoor};
 use super::hooks::Waiting;
 use super::liveness::{Liveness, Verdict, Watch};
-use super::node::Arrival;
+use super::node::{Arrival, Phase};
 use crate::fanout::Notice;
 use crate::message::{Deed, Envelope, Op, Outcome, Parcel, PartyId};
 use crate::protocol::link;
@@ -30,6 +31,10 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 const MOST_SENDER_WARNINGS: u32 = 5;
 /// No chunk is worked on once a phase of a turn has lasted this long, whoever took the time.
 const WORKING_TIME: Duration = Duration::from_millis(10);
+/// Enough for a token or a key. An HTTP head has a limit of its own.
+const MOST_STRANGER_BYTES: usize = 8 << 10;
+/// Checking a signature takes up to a third of a millisecond, so a turn checks only 32.
+const SIGN_IN_COST_BYTES: usize = 8 << 10;
 
 pub enum Connection {
     Open(Open),
@@ -39,7 +44,9 @@ pub enum Connection {
 
 pub struct Open {
     door: Door,
+    permit: Permit,
     liveness: Liveness,
+    tenure: Tenure,
     party: Option<PartyId>,
     is_admitted: bool,
     is_paused: bool,
@@ -47,9 +54,20 @@ pub struct Open {
     is_holding_input: bool,
 }
 
+/// How far a drain has come with a connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tenure {
+    Staying,
+    Queued,
+    /// It starts no request and is given none, and is closed as soon as it is not busy.
+    Retiring,
+}
+
 pub struct Closing {
     /// Or is not worth waiting for.
     input_ended: bool,
+    /// Fan-out has written its last, though a tunnel may hold some of that.
+    is_finished: bool,
     output_ended: bool,
     /// The bytes that had left when the timer was last set.
     departed: u64,
@@ -57,9 +75,11 @@ pub struct Closing {
 
 impl Core {
     pub(super) fn open(&mut self, io: &mut Io, arrival: Arrival) {
-        let Arrival { socket, entrance, is_admitted } = arrival;
+        let Arrival { socket, entrance, session, is_admitted } = arrival;
         let token = self.connections.vacant_key() as Token;
-        let door = Door::new(entrance, &socket, &self.node, io.now());
+        let address = || socket.peer_addr().ok().and_then(|address| address.as_socket());
+        let address =
+            if matches!(entrance, Entrance::Web | Entrance::Redis) { None } else { address() };
         if let Err(error) = io.backend.attach(token, socket) {
             self.warn_of_refusals(io.now(), &format_args!("cannot watch a socket: {error}"));
             self.peer().sockets.fetch_sub(1, Relaxed);
@@ -71,16 +91,22 @@ impl Core {
             }
             return;
         }
-        let liveness = Liveness::new(io.now());
+        let (door, permit) = Door::new(entrance, address, &self.node, io.now());
         self.connections.insert(Connection::Open(Open {
             door,
-            liveness,
+            permit,
+            liveness: Liveness::new(io.now()),
+            tenure: Tenure::Staying,
             party: None,
             is_admitted,
             is_paused: false,
             is_holding_input: false,
         }));
         self.fanout.add_socket(token);
+        if let Some(session) = session {
+            self.tunnels.add(token, *session);
+            self.tunnels.push(&mut *io.backend, token);
+        }
         io.timers.set(token, io.now() + self.node.config.handshake_timeout);
         // These doors speak first. A refused Redis client may never say anything, nor time out.
         let is_refused = !is_admitted && entrance != Entrance::Web;
@@ -90,7 +116,9 @@ impl Core {
         if !is_refused && !self.node.mesh.is_ready() {
             self.pause_if_needed(io, token, Waiting::Cluster);
         }
-        if self.node.is_stopping() {
+        // While it drains it still answers probes and publishes, and takes links.
+        let is_turned_away = matches!(entrance, Entrance::Redis | Entrance::Fluent);
+        if self.node.phase() >= if is_turned_away { Phase::Closing } else { Phase::Stopping } {
             self.close(io, token, CloseReason::Shutdown);
         }
     }
@@ -100,7 +128,10 @@ impl Core {
         let Some((door, liveness, mut intake)) = self.intake(token, io.now()) else { return };
         let (config, kind) = (&intake.node.config, std::mem::discriminant(door));
         liveness.note_input(io.now());
-        if let Err(reason) = door.receive(input, &mut intake) {
+        intake.counters.bytes_in.add(input.len() as u64);
+        let outcome = door.receive(input, &mut intake);
+        io.spend(intake.signatures * SIGN_IN_COST_BYTES);
+        if let Err(reason) = outcome {
             return self.close(io, token, reason);
         }
         match door.watch(config) {
@@ -111,11 +142,17 @@ impl Core {
             Watch::Link => io.timers.set_at_latest(token, io.now() + link::HEARTBEAT_INTERVAL),
             _ => {}
         }
+        if let Some((deadline, _)) = intake.permit.deadline() {
+            io.timers.set_at_latest(token, deadline);
+        }
         let (mut waiting, held_bytes) = (intake.waiting, door.held_bytes());
         match door {
             Door::Http(door) => {
                 let is_holding_input = door.is_holding_input();
                 self.set_reading(io, token, |open| open.is_holding_input = is_holding_input);
+            }
+            _ if held_bytes > MOST_STRANGER_BYTES && intake.permit.is_stranger() => {
+                return self.close(io, token, CloseReason::TOO_FORWARD);
             }
             Door::Fluent(door) if door.has_work() => self.work(io, token),
             Door::Link(link) => {
@@ -184,6 +221,7 @@ impl Core {
         self.set_reading(io, token, |open| {
             if std::mem::replace(&mut open.is_paused, is_paused) != is_paused {
                 open.liveness.forgive(now);
+                open.permit.forgive(now + grace);
                 (has_resumed, has_work) = (!is_paused, open.door.has_work());
             }
         });
@@ -206,7 +244,7 @@ impl Core {
 
     pub(super) fn check_deadlines(&mut self, io: &mut Io, token: Token) {
         let (now, progress) = (io.now(), io.backend.send_progress(token));
-        let has_backlog = self.fanout.outboxes.held_bytes(token) > 0;
+        let has_backlog = self.has_backlog(token);
         self.fanout.outboxes.compact(token);
         let verdict = match &mut self.connections[token as usize] {
             Connection::Open(open) => {
@@ -214,11 +252,13 @@ impl Core {
                 let mut watch = open.door.watch(config);
                 if open.is_paused || self.pressure.is_swamped {
                     open.liveness.forgive(now);
+                    open.permit.forgive(now + config.handshake_timeout);
                     if let Watch::Until(deadline, _) = &mut watch {
                         *deadline = now + config.handshake_timeout;
                     }
                 }
-                open.liveness.check(now, watch, progress, has_backlog, config)
+                let verdict = open.liveness.check(now, watch, progress, has_backlog, config);
+                verdict.or_sooner(open.permit.deadline(), now)
             }
             Connection::Closing(closing) => {
                 let has_moved =
@@ -252,25 +292,39 @@ impl Core {
                 self.check_deadlines(io, token);
             }
             (Notice::Backlogged(is_behind), _) => {
-                if let Some((_, _, mut intake)) = self.intake(token, io.now()) {
+                if let Some((_, _, mut intake)) = self.intake(token, io.now())
+                    && !intake.is_retiring
+                {
                     intake.tell(Deed::Backlogged(is_behind), Parcel::EMPTY);
                 }
             }
             // Credit bounds a link's backlog.
             (Notice::Overflowed, connection) if connection.link().is_some() => {}
             (Notice::Overflowed, _) => self.close(io, token, CloseReason::SlowConsumer),
-            (Notice::Finished, Connection::Closing(closing)) if closing.input_ended => {
-                self.abort(io, token);
-            }
             (Notice::Finished, Connection::Closing(closing)) => {
-                closing.output_ended = true;
-                io.backend.shutdown(token);
+                closing.is_finished = true;
+                self.end_output(io, token);
             }
             (Notice::Left, _) => {
                 self.connections.remove(token as usize);
                 self.peer().sockets.fetch_sub(1, Relaxed);
             }
             (Notice::Stalled | Notice::Finished, _) => {}
+        }
+    }
+
+    /// Follows fan-out's last write, as soon as any tunnel has passed that on.
+    pub(super) fn end_output(&mut self, io: &mut Io, token: Token) {
+        let is_written = self.end_tunnel(io, token);
+        match &mut self.connections[token as usize] {
+            Connection::Closing(closing) if is_written && closing.input_ended => {
+                self.abort(io, token)
+            }
+            Connection::Closing(closing) if is_written => {
+                closing.output_ended = true;
+                io.backend.shutdown(token);
+            }
+            _ => {}
         }
     }
 
@@ -329,8 +383,12 @@ impl Core {
             bundle.push(Op::End { socket: token });
         }
         let departed = io.backend.send_progress(token).departed;
-        self.connections[token as usize] =
-            Connection::Closing(Closing { input_ended, output_ended: false, departed });
+        self.connections[token as usize] = Connection::Closing(Closing {
+            input_ended,
+            is_finished: false,
+            output_ended: false,
+            departed,
+        });
         io.timers.set(token, io.now() + LINGER);
         self.record_close(&reason, io.now());
     }
@@ -348,12 +406,12 @@ impl Core {
 
     fn record_close(&mut self, reason: &CloseReason, now: Instant) {
         let index = reason.index();
-        self.peer().counters.closes[index].fetch_add(1, Relaxed);
+        self.peer().counters.closes[index].add(1);
         let name = CloseReason::NAMES[index];
         tracing::debug!(reason = name, detail = ?reason, "closed a connection");
         if reason.deserves_warning() && self.close_warnings[index].allows(1, WARNING_INTERVAL, now)
         {
-            let total = self.node.stats().closes[name];
+            let total = self.node.sum(|counters| &counters.closes[index]);
             tracing::warn!(reason = name, total, "closed a connection");
         }
     }
@@ -376,6 +434,9 @@ impl Core {
             scratches: &mut self.scratches,
             is_admitted: &mut open.is_admitted,
             party: &mut open.party,
+            permit: &mut open.permit,
+            is_retiring: open.tenure == Tenure::Retiring,
+            signatures: 0,
             counters: &self.node.cores[self.index].counters,
             waiting: None,
         };
@@ -383,7 +444,37 @@ impl Core {
     }
 }
 
+impl Closing {
+    /// Whether only its tunnel keeps its output from being ended.
+    pub fn is_ending(&self) -> bool {
+        self.is_finished && !self.output_ended
+    }
+}
+
 impl Connection {
+    /// Takes a client that has this tenure to the next, and returns whether it was one.
+    pub fn promote(&mut self, from: Tenure) -> bool {
+        match self {
+            Connection::Open(open)
+                if open.tenure == from && !matches!(open.door, Door::Link(_)) =>
+            {
+                open.tenure =
+                    if from == Tenure::Staying { Tenure::Queued } else { Tenure::Retiring };
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether it is a client that may still be written to.
+    pub fn is_served(&self) -> bool {
+        match self {
+            Connection::Open(_) => self.link().is_none(),
+            Connection::Closing(closing) => !closing.output_ended,
+            Connection::Gone => false,
+        }
+    }
+
     pub fn link(&self) -> Option<&LinkDoor> {
         match self {
             Connection::Open(Open { door: Door::Link(link), .. }) => Some(link),

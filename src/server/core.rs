@@ -8,9 +8,12 @@ use super::Node;
 use super::close_reason::CloseReason;
 use super::connection::Connection;
 use super::doors::Scratches;
-use super::hooks::{self, Accepting, Expecting, Linking, Pressure, Routing, Shutdown, Tidying};
+use super::hooks::{
+    self, Accepting, Draining, Expecting, Linking, Pressure, Routing, Shutdown, Tidying,
+};
 use super::node::Peer;
 use super::rate::Rate;
+use super::tunnels::Tunnels;
 use crate::fanout::{Fanout, Limits, Window};
 use crate::message::{Op, Sealer};
 use crate::reactor::{Backend, Event, EventLoop, Io, Service, Token};
@@ -22,6 +25,9 @@ pub struct Core {
     pub(super) connections: Slab<Connection>,
     pub(super) sealer: Sealer,
     pub(super) fanout: Fanout,
+    pub(super) tunnels: Tunnels,
+    /// What a tunnel has just decrypted.
+    pub(super) plaintext: Vec<u8>,
     pub(super) scratches: Scratches,
     /// For each reason, keeps peers from filling the log.
     pub(super) close_warnings: [Rate; CloseReason::NAMES.len()],
@@ -33,6 +39,7 @@ pub struct Core {
     pub(super) linking: Linking,
     pub(super) pressure: Pressure,
     pub(super) tidying: Tidying,
+    pub(super) draining: Draining,
     pub(super) shutdown: Shutdown,
 }
 
@@ -48,6 +55,8 @@ impl Core {
             connections: Slab::new(),
             sealer: Sealer::new(index, &node.pool, node.batch_bytes),
             fanout: Fanout::new(limits, Window::new(node.config.max_delay), &node.pool),
+            tunnels: Tunnels::new(&node.pool),
+            plaintext: Vec::new(),
             scratches: Scratches::default(),
             close_warnings: Default::default(),
             accepting: Accepting::default(),
@@ -56,6 +65,7 @@ impl Core {
             linking: Linking::default(),
             pressure: Pressure::default(),
             tidying: Tidying::default(),
+            draining: Draining::default(),
             shutdown: Shutdown::default(),
         };
         let mut event_loop = EventLoop::new(core, backend);
@@ -79,14 +89,15 @@ impl Service for Core {
                 self.assign(io, self.node.entrances[listener], socket)
             }
             Event::AcceptFailed(error) => self.rest_from_accepting(io, &error),
-            Event::Received(token, input) => self.receive(io, token, input),
+            Event::Received(token, input) => self.take_input(io, token, input),
             Event::Ended(token) => self.note_input_ended(io, token),
             Event::Failed(token) => self.abort(io, token),
-            Event::Writable(token) => self.fanout.outboxes.note_writable(token),
+            Event::Writable(token) => self.note_room(io, token),
         }
     }
 
     fn on_closed(&mut self, token: Token) {
+        self.tunnels.remove(token);
         self.sealer.open.push(Op::Leave { socket: token });
     }
 }

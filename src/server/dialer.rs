@@ -2,11 +2,12 @@
 //! happen here, and the cores are given only connected sockets.
 
 use std::io;
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::doors::Entrance;
 use super::rate::Rate;
 use super::{Error, Node};
 use crate::client;
@@ -26,10 +27,10 @@ impl Dialer {
     /// Registers the worker, whose links are accepted on `bound`.
     pub fn new(node: &Arc<Node>, url: ClusterUrl, bound: SocketAddr) -> Result<Self, Error> {
         let config = &node.config;
-        let own =
-            Member { id: node.mesh.id, address: config.advertised(bound), roles: config.role };
-        tracing::info!(address = %bound, node = %own.id, advertised = own.address, cluster = %url, "accepting links");
-        let access = Access { keys: config.cluster_key.clone(), tls_ca: config.tls_ca.clone() };
+        let (address, tls) = (config.advertised(bound), config.has_tls(Entrance::Cluster));
+        let own = Member { id: node.mesh.id, address, roles: config.role, tls };
+        tracing::info!(address = %bound, node = %own.id, advertised = own.address, cluster = %url, tls, "accepting links");
+        let access = Access { keys: node.cluster_keys.clone(), tls_ca: config.tls_ca.clone() };
         let (watcher, mut warnings) = (node.clone(), Rate::default());
         let registration = Watch::start(url, access, Some(own), move |update| match update {
             Ok(members) => watcher.mesh.update(|peers| peers.set_members(members)),
@@ -59,9 +60,10 @@ impl Dialer {
     /// Each attempt has a thread, so that a worker that does not answer delays no other.
     fn dial(&self, worker: Member) {
         let (node, listed) = (self.node.clone(), worker.clone());
-        let attempt = move || match connect(&worker.address) {
-            Ok(stream) => node.adopt(stream.into(), worker.id),
-            Err(error) => report(&node, &worker, &error),
+        let attempt = move || {
+            if let Err(error) = connect(&node, &worker) {
+                report(&node, &worker, &error);
+            }
         };
         if let Err(error) = thread::Builder::new().name("fanfare-dial".into()).spawn(attempt) {
             report(&self.node, &listed, &error);
@@ -69,10 +71,15 @@ impl Dialer {
     }
 }
 
-fn connect(address: &str) -> io::Result<TcpStream> {
-    let stream = client::dial(address, CONNECT_TIMEOUT)?;
+fn connect(node: &Node, worker: &Member) -> io::Result<()> {
+    // The list itself may have come without TLS, so it cannot talk a worker out of that.
+    let needs_tls = worker.tls || node.config.has_tls(Entrance::Cluster);
+    let session = needs_tls.then(|| node.credentials.get().trust.dial(&worker.address));
+    let session = session.transpose().map_err(io::Error::other)?;
+    let stream = client::dial(&worker.address, CONNECT_TIMEOUT)?;
     stream.set_nonblocking(true)?;
-    Ok(stream)
+    node.adopt(stream.into(), worker.id, session);
+    Ok(())
 }
 
 fn report(node: &Node, Member { id, address, .. }: &Member, error: &io::Error) {

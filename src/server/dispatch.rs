@@ -1,7 +1,5 @@
 //! Carries out dispatches, each at its place in the node's order.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::Core;
 use super::close_reason::CloseReason;
 use crate::message::{
@@ -67,6 +65,7 @@ impl Core {
                 Call::Request { timeout: timeout.min(config.request_timeout) }
             }
             Deed::OneWay => Call::OneWay,
+            Deed::Replace => Call::Replace,
             _ => Call::Disconnect,
         };
         let back = match parcel.stage {
@@ -79,6 +78,10 @@ impl Core {
     }
 
     fn conclude(&mut self, io: &mut Io, to: Address, id: &[u8], outcome: Outcome, body: &[u8]) {
+        // Only a request has an id. A source's is counted where it began.
+        if to.role != Role::Source && !id.is_empty() {
+            self.peer().counters.count_request(outcome);
+        }
         match to.role {
             Role::Backend => self.end_wait(io, to.socket, outcome, body),
             Role::Source if id.is_empty() => {}
@@ -103,7 +106,8 @@ impl Core {
     fn announce_lapse(&mut self, io: &mut Io, source: NodeId, cause: LapseCause) {
         self.fanout.announce_lapse(io.now());
         if self.index == 0 {
-            let total = self.peer().counters.lapses.fetch_add(1, Relaxed) + 1;
+            self.peer().counters.lapses.add(1);
+            let total = self.peer().counters.lapses.get();
             let cause = match cause {
                 LapseCause::Broken => "its link broke",
                 LapseCause::Lagging => "it is slow to acknowledge subscriptions",

@@ -35,6 +35,20 @@ pub enum Verdict {
     Close(CloseReason),
 }
 
+impl Verdict {
+    /// Adds a deadline that nothing here can put off.
+    pub fn or_sooner(self, deadline: Option<(Instant, CloseReason)>, now: Instant) -> Self {
+        match (self, deadline) {
+            (_, Some((at, reason))) if at <= now => Verdict::Close(reason),
+            (Verdict::Wait(next), Some((at, _))) => {
+                Verdict::Wait(Some(next.map_or(at, |it| it.min(at))))
+            }
+            (Verdict::PingAndWait(next), Some((at, _))) => Verdict::PingAndWait(next.min(at)),
+            (verdict, _) => verdict,
+        }
+    }
+}
+
 /// The state of the output when a wait began.
 #[derive(Clone, Copy)]
 struct Checkpoint {

@@ -12,9 +12,12 @@ use super::doors::Entrance;
 use super::node::Arrival;
 use crate::cluster::{Member, Peers};
 use crate::protocol::link::NodeId;
+use crate::protocol::tls::Session;
 
 /// How long a starting worker keeps its clients waiting for the listed peers to link.
 const READY_TIMEOUT: Duration = Duration::from_secs(3);
+/// Links do not count towards `--max-connections`, so this is what bounds strangers at their address.
+const MOST_UNPROVED_LINKS: usize = 1024;
 
 pub struct Mesh {
     pub id: NodeId,
@@ -23,6 +26,7 @@ pub struct Mesh {
     is_ready: AtomicBool,
     /// Outgoing links that are past their credit.
     pub(super) full_links: AtomicUsize,
+    pub(super) unproved_links: AtomicUsize,
 }
 
 struct State {
@@ -40,6 +44,7 @@ impl Mesh {
             changed: Condvar::new(),
             is_ready: AtomicBool::new(!is_clustered),
             full_links: AtomicUsize::new(0),
+            unproved_links: AtomicUsize::new(0),
         }
     }
 
@@ -61,8 +66,12 @@ impl Mesh {
         change(&mut state.peers)
     }
 
-    pub(super) fn linked_peers(&self) -> usize {
-        self.lock().peers.linked()
+    pub(super) fn has_room_for_strangers(&self) -> bool {
+        self.unproved_links.load(Relaxed) < MOST_UNPROVED_LINKS
+    }
+
+    pub(super) fn workers(&self) -> Vec<(Member, bool)> {
+        self.lock().peers.list()
     }
 
     /// Blocks until the mesh is due to be tended.
@@ -101,8 +110,9 @@ impl Node {
     }
 
     /// Gives a core the connection that was dialed to a worker.
-    pub fn adopt(&self, socket: Socket, worker: NodeId) {
-        let arrival = Arrival { socket, entrance: Entrance::Dialed(worker), is_admitted: false };
+    pub fn adopt(&self, socket: Socket, worker: NodeId, session: Option<Session>) {
+        let (entrance, session) = (Entrance::Dialed(worker), session.map(Box::new));
+        let arrival = Arrival { socket, entrance, session, is_admitted: false };
         self.cores[self.reserve_core()].hand(arrival);
     }
 }

@@ -1,8 +1,9 @@
 //! A node: its configuration, its cores, and a handler for each door.
 //!
 //! This is where codecs and fan-out meet the loop. It makes no system call of its own beyond
-//! starting threads and dialing, and knows nothing of flags, variables or files.
+//! starting threads, dialing and reading keys, and knows nothing of flags or variables.
 
+mod access;
 mod close_reason;
 mod config;
 mod connection;
@@ -11,22 +12,25 @@ mod dialer;
 mod dispatch;
 mod doors;
 mod error;
-mod exposure;
+mod handle;
 mod hooks;
 mod liveness;
 mod mesh;
+mod metrics;
 mod node;
-mod origin;
 mod rate;
 mod redaction;
-mod stats;
 mod tables;
 mod threads;
+mod transport;
+mod tunnels;
+mod validation;
 
 pub use self::core::Core;
-pub use config::{Backend, Config};
+pub use access::{Exposure, token};
+pub use config::{Backend, Config, TlsOn};
 pub use error::Error;
-pub use exposure::Exposure;
+pub use handle::Handle;
+pub use metrics::Stats;
 pub use node::Node;
-pub use stats::Stats;
-pub use threads::{Server, StopHandle};
+pub use threads::Server;

@@ -1,30 +1,47 @@
 //! What all the cores of a server share.
 
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Waker;
 
 use socket2::Socket;
 
+use super::access::Credentials;
 use super::doors::Entrance;
 use super::mesh::Mesh;
+use super::metrics::Counters;
 use super::redaction::Redactor;
-use super::stats::Counters;
 use super::tables::Tables;
-use super::{Config, Stats};
-use crate::buffer::{Account, Pool};
+use super::{Config, Error};
+use crate::buffer::Pool;
+use crate::cluster::Current;
 use crate::fanout::Views;
 use crate::message::Sequencer;
+use crate::protocol::Secret;
 use crate::protocol::link::NodeId;
+use crate::protocol::tls::Session;
 
 /// A larger batch would save few writes, and leave the CPU's cache.
 const LARGEST_BATCH_BYTES: usize = 8 << 20;
 const SMALLEST_BATCH_BYTES: usize = 32 << 10;
 const LARGEST_REQUEST_BYTES: usize = 512 << 20;
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Phase {
+    Serving,
+    /// It is going to drain, and says so.
+    Unready,
+    /// It takes no new subscriber, and is letting the others go.
+    Closing,
+    Stopping,
+}
+
 pub struct Node {
+    /// As it was at the start. The keys in force are the next two.
     pub(super) config: Config,
+    pub(super) credentials: Current<Credentials>,
+    pub(super) cluster_keys: Current<Vec<Secret>>,
     pub(super) pool: Pool,
     pub(super) sequencer: Sequencer<Tables>,
     pub(super) cores: Box<[Peer]>,
@@ -40,7 +57,8 @@ pub struct Node {
     client_ids: AtomicU64,
     /// Connections that count towards `max_connections`.
     admitted: AtomicUsize,
-    is_stopping: AtomicBool,
+    phase: AtomicU8,
+    pub(super) drained_cores: AtomicUsize,
     /// Once it is stopping.
     pub(super) cores_without_clients: AtomicUsize,
 }
@@ -62,12 +80,13 @@ pub(super) struct Peer {
 pub(super) struct Arrival {
     pub socket: Socket,
     pub entrance: Entrance,
+    pub session: Option<Box<Session>>,
     pub is_admitted: bool,
 }
 
 impl Node {
     /// `config` has been validated.
-    pub fn new(config: Config, cores: usize, id: NodeId) -> Arc<Self> {
+    pub fn new(config: Config, cores: usize, id: NodeId) -> Result<Arc<Self>, Error> {
         // A core has two batches and a queue, and each can reserve a few times its size. This keeps
         // all that well below the point at which the pool is short. A batch must also fit in a
         // backlog, or a healthy reader could be closed for a single flush.
@@ -75,7 +94,9 @@ impl Node {
             .min(config.max_backlog / 4)
             .clamp(SMALLEST_BATCH_BYTES, LARGEST_BATCH_BYTES);
         let pool = Pool::new(config.memory_limit);
-        Arc::new(Self {
+        Ok(Arc::new(Self {
+            credentials: Credentials::load(&config).map_err(Error::Config)?.into(),
+            cluster_keys: config.cluster_key.clone().into(),
             sequencer: Sequencer::new(cores, Tables::new(&config, &pool)),
             pool,
             cores: (0..cores).map(|_| Peer::default()).collect(),
@@ -89,40 +110,37 @@ impl Node {
                 .max(config.max_message + (64 << 10)),
             client_ids: AtomicU64::new(1),
             admitted: AtomicUsize::new(0),
-            is_stopping: AtomicBool::new(false),
+            phase: AtomicU8::new(Phase::Serving as u8),
+            drained_cores: AtomicUsize::new(0),
             cores_without_clients: AtomicUsize::new(0),
             config,
-        })
+        }))
     }
 
     pub fn stop(&self) {
-        self.is_stopping.store(true, SeqCst);
-        self.cores.iter().for_each(Peer::notify);
+        self.enter(Phase::Stopping);
         self.mesh.update(|_| {});
     }
 
-    pub fn stats(&self) -> Stats {
-        let mut stats = Stats {
-            sockets: self.cores.iter().map(|core| core.sockets.load(Relaxed)).collect(),
-            has_subscriptions: self.sequencer.has_subscriptions(),
-            pool_bytes: self.pool.used(),
-            held_bytes: self.pool.used_by(Account::Held),
-            request_bytes: self.pool.used_by(Account::Requests),
-            peers: self.mesh.linked_peers(),
-            views: self.views.count(),
-            ..Stats::default()
-        };
-        self.sequencer.read_tables(|Tables { switchboard, interests }| {
-            (stats.parties, stats.open_requests) =
-                (switchboard.parties(), switchboard.open_requests());
-            stats.sources = interests.as_ref().map_or(0, |interests| interests.sources());
-        });
-        self.cores.iter().for_each(|core| stats.add(&core.counters));
-        stats
+    /// A node never goes back to an earlier phase.
+    pub(super) fn enter(&self, phase: Phase) {
+        if self.phase.fetch_max(phase as u8, SeqCst) < phase as u8 {
+            self.cores.iter().for_each(Peer::notify);
+        }
+    }
+
+    pub(super) fn phase(&self) -> Phase {
+        use Phase::*;
+        [Serving, Unready, Closing, Stopping][usize::from(self.phase.load(SeqCst))]
     }
 
     pub(super) fn is_stopping(&self) -> bool {
-        self.is_stopping.load(SeqCst)
+        self.phase() == Phase::Stopping
+    }
+
+    /// Whether it should be sent new clients.
+    pub(super) fn is_ready(&self) -> bool {
+        self.phase() == Phase::Serving && self.mesh.is_ready()
     }
 
     /// Counts a connection in, unless the node is full.

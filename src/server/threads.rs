@@ -9,7 +9,7 @@ use socket2::Socket;
 
 use super::dialer::Dialer;
 use super::doors::{Entrance, Heartbeats};
-use super::{Backend, Config, Core, Error, Node, Stats};
+use super::{Backend, Config, Core, Error, Handle, Node, Stats};
 use crate::cluster::{self, membership::ClusterUrl};
 use crate::reactor::{self, os};
 
@@ -31,10 +31,6 @@ pub struct Server {
     threads: Vec<JoinHandle<Result<(), Error>>>,
     heartbeats: Option<Heartbeats>,
 }
-
-/// Stops a [`Server`] from another thread.
-#[derive(Clone)]
-pub struct StopHandle(Arc<Node>);
 
 impl Server {
     /// Starts the cores, and returns once connections are being served. In a cluster that is
@@ -66,7 +62,8 @@ impl Server {
         let (address, redis_address) = (addresses[0].1, address_of(Entrance::Redis));
         let (cluster_url, cluster_address) = (config.cluster_url()?, address_of(Entrance::Cluster));
         let backend = config.backend;
-        let node = Node::new(config, cores, cluster::random_node_id());
+        let node = Node::new(config, cores, cluster::random_node_id())?;
+        node.config.warn_of_doubts();
         let mut server = Server {
             node,
             address,
@@ -87,13 +84,16 @@ impl Server {
             server.join_cluster(url, bound)?;
         }
         let backend = if server.backend == Backend::Mio { "mio" } else { "io-uring" };
-        tracing::info!(%address, cores, %backend, max_connections, "listening");
+        let (auth, tls) = (server.node.config.has_auth(), |door| server.node.config.has_tls(door));
+        let [tls, redis_tls, fluent_tls] =
+            [Entrance::Web, Entrance::Redis, Entrance::Fluent].map(tls);
+        tracing::info!(%address, cores, %backend, max_connections, auth, tls, "listening");
         if let Some(address) = redis_address {
-            tracing::info!(%address, "listening for Redis clients");
+            tracing::info!(%address, tls = redis_tls, "listening for Redis clients");
         }
         if let Some(address) = server.fluent_address {
             server.answer_heartbeats(address);
-            tracing::info!(%address, "listening for Fluent senders");
+            tracing::info!(%address, tls = fluent_tls, "listening for Fluent senders");
         }
         Ok(server)
     }
@@ -118,9 +118,9 @@ impl Server {
         self.cluster_address
     }
 
-    /// A handle that stops it, for use while another thread is in [`wait`](Self::wait).
-    pub fn stop_handle(&self) -> StopHandle {
-        StopHandle(self.node.clone())
+    /// A handle that controls it, for use while another thread is in [`wait`](Self::wait).
+    pub fn handle(&self) -> Handle {
+        Handle(self.node.clone())
     }
 
     /// Closes every connection with code 1012, and returns once the cores have ended.
@@ -129,7 +129,7 @@ impl Server {
         self.wait()
     }
 
-    /// Blocks until a [`StopHandle`] has stopped it, or a core has failed.
+    /// Blocks until a [`Handle`] has drained or stopped it, or a core has failed.
     pub fn wait(mut self) -> Result<(), Error> {
         self.join()
     }
@@ -243,21 +243,8 @@ impl Drop for Server {
     }
 }
 
-impl StopHandle {
-    /// Begins to stop the server, and returns at once.
-    pub fn stop(&self) {
-        self.0.stop();
-    }
-}
-
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Server").field("address", &self.address).finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for StopHandle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("StopHandle").finish_non_exhaustive()
     }
 }

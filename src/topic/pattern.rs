@@ -125,12 +125,27 @@ impl Pattern {
     }
 
     /// Whether it matches when it is read as segments.
-    pub(super) fn matches(&self, topic: &[u8]) -> bool {
-        let mut actual = segments(topic);
+    pub fn matches(&self, topic: &[u8]) -> bool {
+        self.takes(topic, |_| true)
+    }
+
+    /// Whether it matches every topic that `other` does.
+    pub fn covers(&self, other: &Pattern) -> bool {
+        match other.syntax {
+            Syntax::Literal => self.matches(&other.text),
+            Syntax::Wildcard => self.takes(&other.text, |segment| segment != b">"),
+            _ => false,
+        }
+    }
+
+    /// `is_single` says whether a segment of `text` is one that `*` can stand for.
+    fn takes(&self, text: &[u8], is_single: impl Fn(&[u8]) -> bool) -> bool {
+        let mut actual = segments(text);
         for wanted in segments(&self.text) {
             match (wanted, actual.next()) {
                 (b">", Some(_)) => return true,
-                (wanted, Some(segment)) if wanted == b"*" || wanted == segment => {}
+                (b"*", Some(segment)) if is_single(segment) => {}
+                (wanted, Some(segment)) if wanted == segment => {}
                 _ => return false,
             }
         }
@@ -159,6 +174,35 @@ mod tests {
             let matched = Pattern::parse(pattern.as_bytes()).unwrap().matches(topic.as_bytes());
             assert_eq!(matched, expected, "{pattern} against {topic}");
         }
+    }
+
+    /// Every text of one to `most` of these segments.
+    fn texts(segments: &[&str], most: usize) -> Vec<String> {
+        let shorter = if most > 1 { texts(segments, most - 1) } else { Vec::new() };
+        let longer = |first| shorter.iter().map(move |rest| format!("{first}.{rest}"));
+        segments
+            .iter()
+            .map(|only| only.to_string())
+            .chain(segments.iter().flat_map(longer))
+            .collect()
+    }
+
+    #[test]
+    fn a_pattern_is_covered_exactly_when_no_topic_of_its_lies_outside() {
+        let parse = |text: &String| Pattern::parse(text.as_bytes()).ok();
+        let patterns: Vec<_> =
+            texts(&["a", "b", "", "*", ">"], 3).iter().filter_map(parse).collect();
+        // A Redis channel may have wildcards as ordinary segments.
+        let topics = texts(&["a", "b", "c", "", ">"], 4);
+        for pattern in &patterns {
+            let own: Vec<_> = topics.iter().filter(|it| pattern.matches(it.as_bytes())).collect();
+            for grant in &patterns {
+                let is_inside = own.iter().all(|topic| grant.matches(topic.as_bytes()));
+                assert_eq!(grant.covers(pattern), is_inside, "{pattern:?} under {grant:?}");
+            }
+        }
+        let everything = Pattern::parse(b">").unwrap();
+        assert!(!everything.covers(&Pattern::verbatim(b"*", Syntax::Glob)));
     }
 
     #[test]

@@ -36,7 +36,7 @@ pub struct World {
 impl World {
     pub fn new(mut config: Config, cores: usize, seed: u64) -> Self {
         config.redis_listen = Some(config.listen);
-        let node = Node::new(config, cores, NodeId(seed | 1));
+        let node = Node::new(config, cores, NodeId(seed | 1)).unwrap();
         let network = Rc::new(RefCell::new(Network::new(seed)));
         let start = |index| {
             let alarm = Arc::default();

@@ -27,7 +27,7 @@ fn nodes(master: SocketAddr, flags: &[&str]) -> Program {
 }
 
 fn member(id: u64) -> Member {
-    Member { id: NodeId(id), address: format!("127.0.0.1:{id}"), roles: Roles::Both }
+    Member { id: NodeId(id), address: format!("127.0.0.1:{id}"), roles: Roles::Both, tls: false }
 }
 
 struct Follower {
@@ -41,8 +41,10 @@ impl Follower {
     }
 
     fn start_at(url: &str, keys: &[&str], own: Option<Member>) -> Self {
-        let access =
-            Access { keys: keys.iter().copied().map(Secret::from).collect(), tls_ca: None };
+        let access = Access {
+            keys: keys.iter().copied().map(Secret::from).collect::<Vec<_>>().into(),
+            tls_ca: None,
+        };
         let (sender, updates) = mpsc::channel();
         let on_update = move |update| _ = sender.send(update);
         Self { watch: Watch::start(url.parse().unwrap(), access, own, on_update).unwrap(), updates }

@@ -185,7 +185,7 @@ fn errors_name_every_worker_that_lacks_a_message_and_each_clone_hears() {
     let workers = [(); 2].map(|()| rig.worker_with(|config| config.max_message = 100));
     let _members = workers.each_ref().map(|worker| worker.connect("/room/a"));
     let (_socket, address) = crate::support::refusing_address();
-    let _absent = rig.list(Member { id: NodeId(1), address, roles: Roles::Both });
+    let _absent = rig.list(Member { id: NodeId(1), address, roles: Roles::Both, tls: false });
     let producer = rig.producer();
     let earlier = producer.clone();
 

@@ -16,8 +16,11 @@ const LONGEST_DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct ProducerConfig {
     /// The cluster's key, if it has one. Give the old and the new while it is being changed.
     pub cluster_key: Vec<Secret>,
-    /// A PEM file with the authorities to trust where the cluster is reached over TLS.
+    /// A PEM file with the authorities to trust, in place of the public ones, where a worker or etcd
+    /// is reached over TLS.
     pub tls_ca: Option<PathBuf>,
+    /// Speaks TLS to every worker, and not only to those that the list of members says speak it.
+    pub require_tls: bool,
     /// How many bytes may await their confirms before publishing has to wait. A message counts once
     /// for each worker that has yet to confirm it. The default is 16 MiB.
     pub max_unconfirmed: usize,
@@ -31,6 +34,7 @@ impl Default for ProducerConfig {
         Self {
             cluster_key: Vec::new(),
             tls_ca: None,
+            require_tls: false,
             max_unconfirmed: 16 << 20,
             write_timeout: Duration::from_secs(15),
         }

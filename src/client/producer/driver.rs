@@ -1,7 +1,6 @@
 //! The producer's thread, which moves bytes between the sockets and the [`Fleet`].
 
 use std::io::{self, ErrorKind};
-use std::net::TcpStream;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 use std::thread::{self, JoinHandle};
@@ -13,10 +12,10 @@ use slab::Slab;
 use super::fleet::Fleet;
 use super::lock;
 use super::queue::Urgency;
-use super::socket::Socket;
+use super::socket::{Dialed, Socket};
 use super::worker::{LinkId, Order};
-use crate::client::dial;
 use crate::protocol::link::Fault;
+use crate::protocol::tls::Trust;
 
 const ALARM: Token = Token(usize::MAX);
 const MOST_EVENTS: usize = 256;
@@ -33,7 +32,7 @@ pub struct State {
     pub fleet: Fleet,
     /// Those who wait for room. Each keeps its entry until it stops waiting.
     pub room_waiters: Slab<Option<Waker>>,
-    dialed: Vec<(LinkId, io::Result<TcpStream>)>,
+    dialed: Vec<(LinkId, io::Result<Dialed>)>,
     /// What the thread will see to without being woken.
     attends_to: Urgency,
 }
@@ -52,15 +51,16 @@ impl Shared {
         }
     }
 
-    fn report_dial(&self, link: LinkId, outcome: io::Result<TcpStream>) {
+    fn report_dial(&self, link: LinkId, outcome: io::Result<Dialed>) {
         let mut state = self.lock();
         state.dialed.push((link, outcome));
         self.notify(state, Urgency::Now);
     }
 }
 
-pub fn start(fleet: Fleet) -> io::Result<(Arc<Shared>, JoinHandle<()>)> {
+pub fn start(fleet: Fleet, trust: Trust) -> io::Result<(Arc<Shared>, JoinHandle<()>)> {
     let (poll, dial_timeout) = (Poll::new()?, fleet.common.config.dial_timeout());
+    let requires_tls = fleet.common.config.require_tls;
     let state =
         State { fleet, room_waiters: Slab::new(), dialed: Vec::new(), attends_to: Urgency::Now };
     let alarm = mio::Waker::new(poll.registry(), ALARM)?;
@@ -69,6 +69,8 @@ pub fn start(fleet: Fleet) -> io::Result<(Arc<Shared>, JoinHandle<()>)> {
         shared: shared.clone(),
         poll,
         dial_timeout,
+        trust,
+        requires_tls,
         sockets: Slab::new(),
         news: Vec::new(),
         orders: Vec::new(),
@@ -86,6 +88,8 @@ struct Driver {
     shared: Arc<Shared>,
     poll: Poll,
     dial_timeout: Duration,
+    trust: Trust,
+    requires_tls: bool,
     sockets: Slab<Socket>,
     /// The sockets that this turn has read from, or found broken.
     news: Vec<(usize, Option<Fault>)>,
@@ -179,7 +183,7 @@ impl Driver {
     fn adopt_dialed(&mut self, state: &mut State, now: Instant) {
         for (link, outcome) in state.dialed.drain(..) {
             let token = Token(self.sockets.vacant_key());
-            match outcome.and_then(|stream| Socket::new(link, stream, self.poll.registry(), token))
+            match outcome.and_then(|dialed| Socket::new(link, dialed, self.poll.registry(), token))
             {
                 Ok(socket) if state.fleet.connected(link) => _ = self.sockets.insert(socket),
                 Ok(_) => {}
@@ -201,9 +205,12 @@ impl Driver {
         for order in self.orders.drain(..) {
             match order {
                 // Resolving a name blocks, so each dial has a thread, and tries every address there.
-                Order::Dial { link, address } => {
+                Order::Dial { link, member } => {
                     let (shared, timeout) = (self.shared.clone(), self.dial_timeout);
-                    let dialer = move || shared.report_dial(link, dial(&*address, timeout));
+                    let trust = (member.tls || self.requires_tls).then(|| self.trust.clone());
+                    let dialer = move || {
+                        shared.report_dial(link, Dialed::new(&member.address, timeout, trust));
+                    };
                     if let Err(error) =
                         thread::Builder::new().name("fanfare-dial".into()).spawn(dialer)
                     {

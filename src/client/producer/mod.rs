@@ -28,7 +28,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crate::cluster::membership::{Access, ClusterUrl, Watch};
-use crate::cluster::random_node_id;
+use crate::cluster::{random_node_id, read_trust};
 use crate::message::{Kind, MOST_PAYLOAD_BYTES, Message};
 use crate::record::json;
 use crate::topic;
@@ -81,9 +81,11 @@ impl Producer {
     pub fn connect_with(url: &str, config: ProducerConfig) -> Result<Self, ProducerError> {
         let url: ClusterUrl = url.parse().map_err(ProducerError::Config)?;
         config.validate()?;
-        let access = Access { keys: config.cluster_key.clone(), tls_ca: config.tls_ca.clone() };
+        let access =
+            Access { keys: config.cluster_key.clone().into(), tls_ca: config.tls_ca.clone() };
+        let trust = read_trust(config.tls_ca.as_deref()).map_err(ProducerError::Config)?;
         let write_timeout = config.write_timeout;
-        let (shared, thread) = driver::start(Fleet::new(random_node_id(), config))
+        let (shared, thread) = driver::start(Fleet::new(random_node_id(), config), trust)
             .map_err(|error| ProducerError::Stopped(format!("cannot start a thread: {error}")))?;
         let running = Running {
             shared,

@@ -22,7 +22,7 @@ pub struct LinkId {
 
 /// What the producer's thread is to do with sockets.
 pub enum Order {
-    Dial { link: LinkId, address: String },
+    Dial { link: LinkId, member: Member },
     HangUp { link: LinkId, farewell: Vec<u8> },
 }
 
@@ -164,7 +164,7 @@ impl Worker {
             Status::Unlinked { .. } => {
                 orders.dials += 1;
                 let id = LinkId { slot: self.slot, serial: orders.dials };
-                orders.list.push(Order::Dial { link: id, address: self.member.address.clone() });
+                orders.list.push(Order::Dial { link: id, member: self.member.clone() });
                 self.status = Status::Linked { id, link: Link::new(now), dialed_at: now };
             }
             Status::Linked { link, .. } => {

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use self::stop::Stop;
 use self::url::Keeper;
-use super::Member;
+use super::{Current, Member};
 use crate::protocol::Secret;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(25);
@@ -28,7 +28,7 @@ const MOST_DROP_TIME: Duration = Duration::from_millis(700);
 #[derive(Clone, Debug, Default)]
 pub struct Access {
     /// Cluster keys, of which one must fit.
-    pub keys: Vec<Secret>,
+    pub keys: Current<Vec<Secret>>,
     /// A PEM file of the authorities to trust, in place of the public ones.
     pub tls_ca: Option<PathBuf>,
 }

@@ -75,6 +75,13 @@ impl<'a> Request<'a> {
         self.header_list(name).any(|item| item.eq_ignore_ascii_case(token.as_bytes()))
     }
 
+    /// The credential in `Authorization: Bearer`.
+    pub fn bearer(&self) -> Option<&'a [u8]> {
+        let (scheme, credential) =
+            self.header("authorization")?.split_at_checked("Bearer ".len())?;
+        scheme.eq_ignore_ascii_case(b"Bearer ").then(|| credential.trim_ascii())
+    }
+
     /// The query's options, decoded.
     pub fn options(&self) -> impl Iterator<Item = (Cow<'a, str>, Cow<'a, str>)> {
         form_urlencoded::parse(self.query.as_bytes())

@@ -12,6 +12,7 @@ pub enum Status {
     Ok,
     NoContent,
     BadRequest,
+    Unauthorized,
     Forbidden,
     NotFound,
     MethodNotAllowed,
@@ -33,6 +34,7 @@ impl Status {
             Status::Ok => "200 OK",
             Status::NoContent => "204 No Content",
             Status::BadRequest => "400 Bad Request",
+            Status::Unauthorized => "401 Unauthorized",
             Status::Forbidden => "403 Forbidden",
             Status::NotFound => "404 Not Found",
             Status::MethodNotAllowed => "405 Method Not Allowed",
@@ -62,7 +64,7 @@ pub struct Refusal {
 impl Refusal {
     pub fn new(status: Status, message: impl Into<Cow<'static, str>>) -> Self {
         let code = match status {
-            Status::Forbidden => Code::Forbidden,
+            Status::Unauthorized | Status::Forbidden => Code::Forbidden,
             Status::RequestTimeout => Code::Timeout,
             Status::ContentTooLarge | Status::HeadTooLarge => Code::Limit,
             Status::Unavailable => Code::Overloaded,
@@ -75,6 +77,15 @@ impl Refusal {
         Self::new(Status::BadRequest, message)
     }
 
+    pub fn unauthorized(message: &'static str) -> Self {
+        Self::new(Status::Unauthorized, message).with_headers("WWW-Authenticate: Bearer\r\n")
+    }
+
+    /// The client should try again, perhaps elsewhere.
+    pub fn unavailable(message: &'static str) -> Self {
+        Self::new(Status::Unavailable, message).with_headers("Retry-After: 1\r\n")
+    }
+
     /// Adds whole header lines.
     pub fn with_headers(self, headers: &'static str) -> Self {
         Self { headers, ..self }
@@ -84,6 +95,7 @@ impl Refusal {
 impl From<Rejection> for Refusal {
     fn from(Rejection { code, message }: Rejection) -> Self {
         let status = match code {
+            Code::Forbidden => Status::Forbidden,
             Code::NoRoute => Status::NotFound,
             Code::Timeout => Status::GatewayTimeout,
             Code::Overloaded => Status::Unavailable,

@@ -11,7 +11,7 @@ use crate::record::json::{Scanner, SyntaxError};
 pub fn for_each_publish(
     text: &[u8],
     most_bytes: usize,
-    mut visit: impl FnMut(Message<'_>),
+    mut visit: impl FnMut(Message<'_>) -> Result<(), Rejection>,
 ) -> Result<usize, Rejection> {
     let converted = from_utf16(text);
     let text = without_byte_order_mark(converted.as_ref().map_or(text, String::as_bytes));
@@ -51,7 +51,7 @@ impl Reader<'_> {
     fn publish(
         &mut self,
         start: usize,
-        visit: &mut impl FnMut(Message<'_>),
+        visit: &mut impl FnMut(Message<'_>) -> Result<(), Rejection>,
     ) -> Result<(), Rejection> {
         let [for_topic, for_name] = &mut self.scratches;
         let mut fields = Fields::new();
@@ -76,8 +76,7 @@ impl Reader<'_> {
             let message = format!("\"b\" is larger than max-message, {} bytes", self.most_bytes);
             return Err(Rejection::new(Code::Limit, message));
         }
-        visit(Message { from, ..Message::new(topic, Kind::Json, body) });
-        Ok(())
+        visit(Message { from, ..Message::new(topic, Kind::Json, body) })
     }
 }
 
@@ -106,6 +105,7 @@ mod tests {
         let mut seen = Vec::new();
         let count = for_each_publish(text, 10, |Message { topic, from, payload, .. }| {
             seen.push(String::from_utf8([topic, from, payload].join(&b' ')).unwrap());
+            Ok(())
         });
         assert_eq!(count.map_err(|why| why.message)?, seen.len());
         Ok(seen)

@@ -36,6 +36,8 @@ pub enum Action<'a> {
         outcome: Outcome,
         body: &'a [u8],
     },
+    /// Signs in, or renews.
+    Token(&'a [u8]),
     Ping,
 }
 
@@ -62,9 +64,10 @@ enum Key {
     Where,
     Select,
     View,
+    Token,
 }
 
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 14] = [
     "id",
     "b",
     "pub",
@@ -78,9 +81,10 @@ const KEYS: [&str; 13] = [
     "where",
     "select",
     "view",
+    "token",
 ];
 /// A command has one of these, which says what it is.
-const VERBS: [Key; 6] = [Key::Pub, Key::To, Key::Oid, Key::Sub, Key::Unsub, Key::Ping];
+const VERBS: [Key; 7] = [Key::Pub, Key::To, Key::Oid, Key::Sub, Key::Unsub, Key::Ping, Key::Token];
 
 /// The members that have not been used yet.
 struct Members<'a>([Option<&'a [u8]>; KEYS.len()]);
@@ -135,6 +139,7 @@ impl<'a> Members<'a> {
                     self.take_unless_null(Key::View).map(|number| whole_number("view", number));
                 Action::Unsubscribe(pattern("unsub", value, scratch)?, view.transpose()?)
             }
+            Key::Token => Action::Token(fields::string("token", value, scratch)?),
             _ if value == b"true" => Action::Ping,
             _ => return Err(Rejection::bad_request("\"ping\" must be true")),
         };

@@ -11,5 +11,5 @@ pub use command::{Action, Command, selection_as_json, timeout_ms, view_of_option
 pub use fields::{Rejection, check_client_name};
 pub use output::{
     Code, write_acknowledgement, write_delivery, write_error, write_outcome, write_request,
-    write_viewed,
+    write_unsubscribed, write_viewed,
 };

@@ -198,6 +198,15 @@ pub fn write_acknowledgement(id: &[u8], view: Option<u64>, out: &mut Vec<u8>) {
     *out.last_mut().expect("it ends with a comma") = b'}';
 }
 
+/// Says that a subscription has ended, because a renewed token no longer grants it.
+pub fn write_unsubscribed(pattern: &[u8], view: Option<u64>, out: &mut Vec<u8>) {
+    out.extend_from_slice(br#"{"event":"unsub","#);
+    view.into_iter().for_each(|number| write_number(b"\"view\":", number, out));
+    out.extend_from_slice(b"\"pattern\":");
+    write_quoted(pattern, out);
+    out.push(b'}');
+}
+
 #[inline]
 fn write_opening(id: Option<&[u8]>, out: &mut Vec<u8>) {
     out.push(b'{');

@@ -37,6 +37,7 @@ pub enum Call {
     Request { timeout: Duration },
     OneWay,
     Disconnect,
+    Replace,
     Outcome(Outcome),
 }
 
@@ -112,6 +113,7 @@ impl<'a> Forward<'a> {
             }
             2 => Call::OneWay,
             3 => Call::Disconnect,
+            4 => Call::Replace,
             code => {
                 let outcome = OUTCOMES.get(code.wrapping_sub(FIRST_OUTCOME_TYPE));
                 Call::Outcome(
@@ -152,6 +154,7 @@ impl<'a> Forward<'a> {
             }
             Call::OneWay => (2, None),
             Call::Disconnect => (3, None),
+            Call::Replace => (4, None),
             Call::Outcome(outcome) => {
                 let place = OUTCOMES.iter().position(|&known| known == outcome);
                 (FIRST_OUTCOME_TYPE + place.expect("every outcome is listed"), None)

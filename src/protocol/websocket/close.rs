@@ -9,6 +9,7 @@ pub mod code {
     pub const TOO_BIG: u16 = 1009;
     pub const RESTARTING: u16 = 1012;
     pub const TRY_LATER: u16 = 1013;
+    pub const UNAUTHORIZED: u16 = 4001;
     pub const DISCONNECTED: u16 = 4002;
     pub const SLOW_CONSUMER: u16 = 4008;
     pub const PING_TIMEOUT: u16 = 4009;

@@ -1,5 +1,5 @@
 //! All that a door can do on behalf of one connection. Every door publishes and subscribes through
-//! this, so limits are applied in one place.
+//! this, so its permit and the limits are applied in one place.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,10 +12,11 @@ use crate::protocol::json::{Code, Rejection};
 use crate::protocol::{Encoder, Format};
 use crate::reactor::Token;
 use crate::server::Node;
+use crate::server::access::{Act, Permit};
 use crate::server::hooks::Waiting;
+use crate::server::metrics::Counters;
 use crate::server::rate::Rate;
 use crate::server::redaction::Redacting;
-use crate::server::stats::Counters;
 use crate::topic::{Pattern, Syntax};
 
 /// Buffers that all of a core's doors share.
@@ -44,6 +45,10 @@ pub struct Intake<'a> {
     pub is_admitted: &'a mut bool,
     /// What the switchboard knows it as, if at all.
     pub party: &'a mut Option<PartyId>,
+    pub permit: &'a mut Permit,
+    pub is_retiring: bool,
+    /// How many tokens it has had checked.
+    pub signatures: usize,
     pub counters: &'a Counters,
     /// What it may have to wait for, because of what it has sent.
     pub waiting: Option<Waiting>,
@@ -73,28 +78,26 @@ impl Intake<'_> {
     }
 
     #[inline]
-    pub fn publish(&mut self, message: Message<'_>) {
-        self.publish_as(message, Origin::Local);
-        self.waiting = Some(Waiting::Cluster);
+    pub fn publish(&mut self, message: Message<'_>) -> Result<(), Rejection> {
+        self.publish_as(message, Origin::Local)
     }
 
-    /// Publishes, and replies with the number of subscriptions that match, ahead of any delivery.
+    /// Every message enters here, so nothing later can see what is redacted. One that is counted is
+    /// answered with the number of subscriptions that match, ahead of any delivery.
     #[inline]
-    pub fn publish_and_count(&mut self, message: Message<'_>) {
-        // A subscriber gets each reply just before the delivery of its own message.
-        self.bundle.answer(self.socket, self.subscription_count() == 0);
-        self.publish_as(message, Origin::Counted);
-        self.waiting = Some(Waiting::Cluster);
-    }
-
-    /// Every message enters here, so nothing later can see what is redacted.
-    #[inline]
-    pub fn publish_as(&mut self, message: Message<'_>, origin: Origin) {
+    pub fn publish_as(&mut self, message: Message<'_>, origin: Origin) -> Result<(), Rejection> {
+        self.permit.check(Act::Publish(message.topic))?;
+        if origin == Origin::Counted {
+            // A subscriber gets each reply just before the delivery of its own message.
+            self.bundle.answer(self.socket, self.subscription_count() == 0);
+        }
         let mut message = message;
         if let Some(redactor) = &self.node.redactor {
             message.payload = redactor.apply(message, &mut self.scratches.redacting, self.now);
         }
         self.bundle.publish(self.socket, message, origin);
+        self.waiting = Some(Waiting::Cluster);
+        Ok(())
     }
 
     /// Keeps what `publish` publishes only if it succeeds. It must do nothing else.
@@ -119,7 +122,7 @@ impl Intake<'_> {
     /// Makes it a party that others can reach by name.
     pub fn take_name(&mut self, role: Role, name: &[u8]) -> Result<(), Rejection> {
         let syntax = if role == Role::Client { Syntax::Client } else { Syntax::Member };
-        self.subscribe(Pattern::verbatim(name, syntax), usize::MAX)?;
+        self.add_subscription(Pattern::verbatim(name, syntax), None, usize::MAX)?;
         self.arrive(role, name);
         Ok(())
     }
@@ -131,9 +134,18 @@ impl Intake<'_> {
 
     /// Sends a request, a one-way or a disconnect to the client in `parcel.to`.
     #[inline]
-    pub fn call(&mut self, role: Role, deed: Deed, parcel: Parcel<'_>) -> Result<(), Failure> {
-        if matches!(deed, Deed::Request { .. }) && !self.node.pool.has_room_for_requests() {
-            return Err(Failure::NoMemory);
+    pub fn call(&mut self, role: Role, deed: Deed, parcel: Parcel<'_>) -> Result<(), Rejection> {
+        self.permit.check(match deed {
+            Deed::Request { .. } | Deed::OneWay => Act::Send(parcel.to),
+            _ => Act::Operate,
+        })?;
+        if matches!(deed, Deed::Request { .. }) {
+            if !self.node.pool.has_room_for_requests() {
+                return Err(Failure::NoMemory.into());
+            }
+            if self.is_retiring && role == Role::Client {
+                return Err(Rejection::new(Code::Overloaded, "the server is stopping"));
+            }
         }
         if self.party.is_none() {
             self.arrive(role, b"");
@@ -146,6 +158,11 @@ impl Intake<'_> {
             self.waiting.or(Some(Waiting::Node))
         };
         Ok(())
+    }
+
+    /// Has requests go to others of its name from now on.
+    pub fn retire(&mut self) {
+        self.tell(Deed::Backlogged(true), Parcel::EMPTY);
     }
 
     /// Adds an errand, if the connection is a party. No other has anything to tell.
@@ -169,6 +186,16 @@ impl Intake<'_> {
     }
 
     pub fn subscribe_to_view(
+        &mut self,
+        pattern: Pattern,
+        view: Option<&Arc<SharedView>>,
+        most: usize,
+    ) -> Result<&Pattern, Rejection> {
+        self.permit.check(Act::Subscribe(&pattern))?;
+        self.add_subscription(pattern, view, most)
+    }
+
+    fn add_subscription(
         &mut self,
         pattern: Pattern,
         view: Option<&Arc<SharedView>>,

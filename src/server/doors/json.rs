@@ -2,8 +2,34 @@
 
 use super::Intake;
 use super::websocket::Client;
-use crate::message::{Deed, Kind, Parcel};
-use crate::protocol::json::{self, Action, Command, Rejection};
+use crate::message::{Deed, Kind, Parcel, Role};
+use crate::protocol::json::{self, Action, Code, Command, Rejection};
+use crate::server::access::token::TokenFault;
+use crate::server::close_reason::CloseReason;
+
+const MOST_TOKENS_AT_ONCE: usize = 8;
+
+/// Handles a stranger's message, which has to be its token.
+#[cold]
+pub fn sign_in(
+    text: &[u8],
+    client: &mut Client,
+    intake: &mut Intake<'_>,
+) -> Result<(), CloseReason> {
+    simdutf8::basic::from_utf8(text).or(Err(TokenFault::Missing))?;
+    let mut scratch = Vec::new();
+    let Command { id, action: Ok(Action::Token(token)) } = Command::parse(text, &mut scratch)
+    else {
+        return Err(TokenFault::Missing.into());
+    };
+    let identity = intake.show_token(token)?;
+    intake.assume(Role::Client, &identity).or(Err(CloseReason::Overloaded))?;
+    client.name = identity.name;
+    if let Some(id) = id {
+        intake.reply_json(client.format, |out| json::write_acknowledgement(id, None, out));
+    }
+    Ok(())
+}
 
 /// Handles one WebSocket message. Whatever it holds, the connection stays open.
 #[inline]
@@ -23,6 +49,9 @@ pub fn handle(kind: Kind, text: &[u8], client: &mut Client, intake: &mut Intake<
             intake.reply_json(client.format, |out| json::write_acknowledgement(id, view, out));
         }
         (Err(Rejection { code, message }), id) => {
+            if is_answered_later {
+                intake.counters.count_request_error(code);
+            }
             intake.reply_json(client.format, |out| json::write_error(id, code, &message, out));
         }
     }
@@ -61,6 +90,11 @@ fn carry_out(
         Action::Answer { oid, outcome, body } => {
             intake.tell(Deed::Conclude { oid, outcome }, Parcel { body, ..Parcel::EMPTY });
         }
+        // Each costs a signature's check, and a renewal is due once in minutes.
+        Action::Token(_) if intake.signatures >= MOST_TOKENS_AT_ONCE => {
+            return Err(Rejection::new(Code::RateLimited, "too many tokens at once"));
+        }
+        Action::Token(token) => intake.renew(token, &client.name, client.format)?,
         Action::Ping => {}
     }
     Ok(None)

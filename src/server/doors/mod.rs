@@ -7,6 +7,7 @@ mod intake;
 mod json;
 mod link;
 mod redis;
+mod signing_in;
 mod sse;
 mod websocket;
 
@@ -14,14 +15,15 @@ pub use fluent::Heartbeats;
 pub use intake::{Intake, Scratches};
 pub use link::{Attention, LinkDoor};
 
+use std::net::SocketAddr;
 use std::time::Instant;
 
-use socket2::Socket;
-
+use super::access::Permit;
 use super::close_reason::CloseReason;
 use super::liveness::Watch;
 use super::{Config, Node};
 use crate::protocol::link::NodeId;
+use crate::protocol::tls;
 use fluent::FluentDoor;
 use http::HttpDoor;
 use redis::RedisDoor;
@@ -49,18 +51,28 @@ pub enum Door {
 }
 
 impl Door {
-    pub fn new(entrance: Entrance, socket: &Socket, node: &Node, now: Instant) -> Self {
-        let address = || socket.peer_addr().ok().and_then(|address| address.as_socket());
-        let link = |dialed| Door::Link(Box::new(LinkDoor::new(dialed, address(), node, now)));
-        match entrance {
+    /// Also returns what the connection may do at first. Only links and senders log their `address`.
+    pub fn new(
+        entrance: Entrance,
+        address: Option<SocketAddr>,
+        node: &Node,
+        now: Instant,
+    ) -> (Self, Permit) {
+        let link = |dialed| Door::Link(Box::new(LinkDoor::new(dialed, address, node, now)));
+        let door = match entrance {
             Entrance::Web => Door::Http(HttpDoor::new(now)),
             Entrance::Redis => Door::Redis(RedisDoor::new(node.next_client_id(), now)),
-            Entrance::Fluent => {
-                Door::Fluent(Box::new(FluentDoor::new(address(), &node.config, now)))
-            }
+            Entrance::Fluent => Door::Fluent(Box::new(FluentDoor::new(address, &node.config, now))),
             Entrance::Cluster => link(None),
             Entrance::Dialed(worker) => link(Some(worker)),
-        }
+        };
+        let permit = match entrance {
+            Entrance::Web | Entrance::Redis if !node.config.has_auth() => Permit::Full,
+            Entrance::Redis => Permit::stranger(Some(now + node.config.handshake_timeout)),
+            Entrance::Fluent if !node.config.guards_fluent() => Permit::Shipper,
+            _ => Permit::stranger(None),
+        };
+        (door, permit)
     }
 
     /// Handles input. An error closes the connection, after what was handled before it.
@@ -77,9 +89,9 @@ impl Door {
             Door::Sse(_) => Ok(()),
             Door::Http(door) => match door.receive(input, intake)? {
                 None => Ok(()),
-                Some((successor, mut unread)) => {
+                Some((successor, unread)) => {
                     *self = successor;
-                    self.receive(&mut unread, intake)
+                    self.receive(&mut unread?, intake)
                 }
             },
         }
@@ -112,6 +124,18 @@ impl Door {
     /// Whether it has input that takes more work than one turn may be able to give it.
     pub fn has_work(&self) -> bool {
         matches!(self, Door::Fluent(door) if door.has_work())
+    }
+
+    /// Whether closing it now would cut something short.
+    pub fn is_busy(&self) -> bool {
+        self.held_bytes() > 0 || matches!(self, Door::Http(door) if door.is_in_exchange())
+    }
+
+    /// Returns whether the door is going to log it, with what it knows of the other side.
+    pub fn note_tls_fault(&mut self, fault: &tls::Fault) -> bool {
+        let Door::Link(link) = self else { return false };
+        link.fail(crate::protocol::link::Fault::new(fault.to_string()));
+        link.dialed().is_some()
     }
 
     /// Returns whether the end of the input has to wait for the door, which then announces it.

@@ -1,6 +1,8 @@
 //! A stream of server-sent events, on which the client says nothing more.
 
 use super::Intake;
+use super::signing_in::Identity;
+use crate::message::Role;
 use crate::protocol::http::{Manner, Refusal, Request, Status};
 use crate::protocol::json::{self, Rejection};
 use crate::protocol::{Format, sse};
@@ -20,6 +22,12 @@ impl SseDoor {
         intake: &mut Intake<'_>,
     ) -> Result<Self, Refusal> {
         manner.keeps_alive = false;
+        let identity = match intake.permit.is_stranger() {
+            true => {
+                intake.show_token_of(request).map_err(|why| Refusal::unauthorized(why.text()))?
+            }
+            false => Identity::default(),
+        };
         let is_chunked = request.is_http_1_1;
         intake.set_delivery(if is_chunked { Format::ChunkedSse } else { Format::Sse }, false);
         let view = view(request)?.map(|view| intake.node.views.share(*view));
@@ -36,6 +44,7 @@ impl SseDoor {
         if intake.subscription_count() == 0 {
             return Err(Refusal::bad_request("name what to follow, as in /sse?topic=chat.*"));
         }
+        intake.assume(Role::Member, &identity)?;
         intake.reply_with(|out| {
             let framing = if is_chunked { "Transfer-Encoding: chunked\r\n" } else { "" };
             let headers =

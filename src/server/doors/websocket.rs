@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use super::{Intake, json};
 use crate::message::{Deed, Kind, Message, Parcel, Role};
 use crate::protocol::Format;
-use crate::protocol::json::Rejection;
+use crate::protocol::json::{Code, Rejection};
 use crate::protocol::websocket::{self, Decoder, Header, Incoming, Opcode};
 use crate::server::close_reason::CloseReason;
 use crate::server::rate::Rate;
@@ -19,14 +19,14 @@ pub struct WebSocketDoor {
 
 pub struct Client {
     /// Empty if it has none.
-    name: Box<str>,
+    pub name: Box<str>,
     rate: Rate,
     pub format: Format,
 }
 
 impl Client {
-    pub fn new(name: &str, format: Format) -> Self {
-        Self { name: name.into(), rate: Rate::default(), format }
+    pub fn new(name: Box<str>, format: Format) -> Self {
+        Self { name, rate: Rate::default(), format }
     }
 
     #[inline]
@@ -38,9 +38,7 @@ impl Client {
         intake: &mut Intake<'_>,
     ) -> Result<(), Rejection> {
         intake.check_rate(&mut self.rate)?;
-        intake
-            .publish(Message { from: self.name.as_bytes(), ..Message::new(topic, kind, payload) });
-        Ok(())
+        intake.publish(Message { from: self.name.as_bytes(), ..Message::new(topic, kind, payload) })
     }
 
     /// Sends a request or a one-way, under its name.
@@ -52,7 +50,7 @@ impl Client {
         intake: &mut Intake<'_>,
     ) -> Result<(), Rejection> {
         intake.check_rate(&mut self.rate)?;
-        Ok(intake.call(Role::Client, deed, Parcel { from: self.name.as_bytes(), ..parcel })?)
+        intake.call(Role::Client, deed, Parcel { from: self.name.as_bytes(), ..parcel })
     }
 }
 
@@ -71,6 +69,9 @@ impl WebSocketDoor {
             let (kind, payload) = match incoming {
                 Incoming::Text(text) => (Kind::Text, text),
                 Incoming::Binary(bytes) => (Kind::Binary, bytes),
+                Incoming::Ping(_) if !intake.permit.tolerates_more() => {
+                    return ControlFlow::Break(CloseReason::TOO_FORWARD);
+                }
                 Incoming::Ping(payload) => {
                     intake.reply(&[&Header::new(Opcode::Pong, payload.len()), payload]);
                     return ControlFlow::Continue(());
@@ -78,6 +79,10 @@ impl WebSocketDoor {
                 Incoming::Pong => return ControlFlow::Continue(()),
                 Incoming::Close(code) => return ControlFlow::Break(CloseReason::Requested(code)),
             };
+            if intake.permit.is_stranger() {
+                let outcome = json::sign_in(payload, &mut self.client, intake);
+                return outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue);
+            }
             let Some(room) = &self.room else {
                 json::handle(kind, payload, &mut self.client, intake);
                 return ControlFlow::Continue(());
@@ -85,6 +90,9 @@ impl WebSocketDoor {
             match self.client.publish(room.as_bytes(), kind, payload, intake) {
                 Ok(()) => ControlFlow::Continue(()),
                 // A room has no way to report an error, and a message is never dropped in silence.
+                Err(why) if why.code == Code::Forbidden => {
+                    ControlFlow::Break(CloseReason::Forbidden)
+                }
                 Err(_) => ControlFlow::Break(CloseReason::RateLimited),
             }
         });

@@ -25,8 +25,17 @@ pub struct Accepting {
 impl Core {
     pub(in crate::server) fn assign(&mut self, io: &mut Io, entrance: Entrance, socket: Socket) {
         let is_client = entrance != Entrance::Cluster;
-        let arrival = Arrival { socket, entrance, is_admitted: is_client && self.node.admit() };
-        if is_client && !arrival.is_admitted {
+        if !is_client && !self.node.mesh.has_room_for_strangers() {
+            let cause = "too many links have yet to prove the cluster key";
+            return self.warn_of_refusals(io.now(), &cause);
+        }
+        let session = self.node.config.has_tls(entrance).then(|| {
+            let credentials = self.node.credentials.get();
+            Box::new(credentials.identity.as_ref().expect("no reload removes it").accept())
+        });
+        let is_admitted = is_client && self.node.admit();
+        let arrival = Arrival { socket, entrance, session, is_admitted };
+        if is_client && !is_admitted {
             let cause = "--max-connections is reached; raise it, and the limit on descriptors";
             self.warn_of_refusals(io.now(), &cause);
         }

@@ -1,8 +1,10 @@
 //! Coalescing: the poll waits out the window, and then the batch is written, a slice each turn.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::io::IoSlice;
 use std::time::Instant;
 
+use crate::buffer::Write;
+use crate::fanout::{Notice, Tally};
 use crate::reactor::{Io, Wait};
 use crate::server::Core;
 
@@ -11,14 +13,30 @@ pub fn prepare(core: &mut Core, now: Instant, wait: &mut Wait) {
 }
 
 pub fn check(core: &mut Core, io: &mut Io) {
-    let start = io.now();
-    let effort = core.fanout.flush(start, |writes, slices| io.backend.send(writes, slices));
+    let (start, counters) = (io.now(), &core.node.cores[core.index].counters);
+    let send = |writes: &mut [Write], slices: &[IoSlice<'_>]| {
+        core.tunnels.send(&mut *io.backend, writes, slices)
+    };
+    let effort = core.fanout.flush(start, send);
     if effort.writes > 0 {
         core.fanout.window.note_writes(effort.writes, start..io.read_clock());
-        core.peer().counters.writes.fetch_add(effort.writes as u64, Relaxed);
         core.tidying.note_traffic(effort.bytes, start);
+        counters.writes.add(effort.writes as u64);
+        counters.bytes_out.add(effort.bytes as u64);
     }
-    core.peer().counters.filterings.store(core.fanout.filterings(), Relaxed);
+    if let Some(held) = effort.held {
+        counters.windows.observe(held.end - held.start);
+        counters.flushes.observe(io.now() - held.end);
+    }
+    let Tally { publishes, deliveries, filterings } = core.fanout.tally;
+    counters.messages_in.set(publishes);
+    counters.messages_out.set(deliveries);
+    counters.filterings.set(filterings);
+    counters.subscriptions.set(core.fanout.subscriptions.total() as u64);
+    while let Some(token) = core.tunnels.stalled.pop() {
+        core.note_holder(core.held_bytes(token));
+        core.handle_notice(io, token, Notice::Stalled);
+    }
     while let Some((token, notice)) = core.fanout.outboxes.next_notice() {
         core.handle_notice(io, token, notice);
     }

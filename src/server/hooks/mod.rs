@@ -2,6 +2,7 @@
 //! long the poll may block for its sake, and *check* does its work after the turn's I/O.
 
 mod accepting;
+mod draining;
 mod expecting;
 mod flushing;
 mod linking;
@@ -11,6 +12,7 @@ mod shutdown;
 mod tidying;
 
 pub use accepting::Accepting;
+pub use draining::Draining;
 pub use expecting::Expecting;
 pub use linking::Linking;
 pub use pressure::{Pressure, Waiting};
@@ -30,5 +32,6 @@ pub fn install(event_loop: &mut EventLoop<Core>) {
     event_loop.add_hooks(accepting::prepare, accepting::check);
     event_loop.add_hooks(pressure::prepare, pressure::check);
     event_loop.add_hooks(tidying::prepare, tidying::check);
+    event_loop.add_hooks(draining::prepare, draining::check);
     event_loop.add_hooks(shutdown::prepare, shutdown::check);
 }

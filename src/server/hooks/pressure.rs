@@ -67,7 +67,7 @@ impl Core {
         if self.must_wait(waiting) {
             self.set_paused(io, token, true);
             self.pressure.paused[waiting as usize].push(token);
-            self.peer().counters.pauses.fetch_add(1, Relaxed);
+            self.peer().counters.pauses.add(1);
         }
     }
 
@@ -124,7 +124,9 @@ impl Core {
         others.find(|peer| peer.largest_holder_bytes.load(Relaxed) > 2 * held_bytes)
     }
 
-    fn held_bytes(&self, token: Token) -> usize {
-        self.connections[token as usize].input_bytes() + self.fanout.outboxes.held_bytes(token)
+    pub(super) fn held_bytes(&self, token: Token) -> usize {
+        self.connections[token as usize].input_bytes()
+            + self.fanout.outboxes.held_bytes(token)
+            + self.tunnels.get(token).map_or(0, |tunnel| tunnel.held_bytes())
     }
 }

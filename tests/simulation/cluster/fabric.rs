@@ -77,7 +77,7 @@ impl Fabric {
                 continue;
             };
             let (near, socket) = world.network().dial();
-            world.node.adopt(socket, id);
+            world.node.adopt(socket, id, None);
             let far = self.workers[other].world.connect(b"", PLENTY);
             self.workers[other].world.pipe(far).listener = CLUSTER_LISTENER;
             for (from, to) in [((index, near), (other, far)), ((other, far), (index, near))] {
@@ -121,7 +121,7 @@ impl Worker {
         let world = World::new(config, random.usize(1..=2), random.u64(..));
         world.network().splits_reads = random.u8(..4) == 0;
         Self {
-            member: Member { id: world.node.mesh.id, address: String::new(), roles },
+            member: Member { id: world.node.mesh.id, address: String::new(), roles, tls: false },
             world,
             side: 0,
         }

@@ -17,9 +17,13 @@ fn a_listed_worker_that_refuses_fails_each_publish_which_still_reaches_the_other
     let rig = Rig::start();
     let worker = rig.worker();
     let (mut subscriber, (_socket, address)) = (worker.subscriber("a"), refusing_address());
-    let _router =
-        rig.list(Member { id: NodeId(1), address: address.clone(), roles: Roles::Router });
-    let absent = Member { id: NodeId(2), address, roles: Roles::Both };
+    let _router = rig.list(Member {
+        id: NodeId(1),
+        address: address.clone(),
+        roles: Roles::Router,
+        tls: false,
+    });
+    let absent = Member { id: NodeId(2), address, roles: Roles::Both, tls: false };
     let (listing, producer) = (rig.list(absent.clone()), rig.producer());
     for number in 0..100 {
         expect_unconfirmed(producer.publish_json("a", number.to_string()).unwrap().wait(), &absent);

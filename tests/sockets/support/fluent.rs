@@ -7,7 +7,7 @@ use flate2::write::GzEncoder;
 use rmpv::Value;
 use sha2::{Digest, Sha512};
 
-use super::{TestServer, Wire};
+use super::{Endpoint, TestServer, Wire};
 
 pub struct Sender {
     pub wire: Wire,
@@ -56,7 +56,7 @@ pub fn ping(nonce: &[u8], key: &str) -> Value {
 
 impl TestServer {
     pub fn sender(&self) -> Sender {
-        Sender { wire: Wire::open(self.fluent_address()) }
+        Sender { wire: Wire::open(self.fluent_address()).trusting(self.certificate()) }
     }
 }
 

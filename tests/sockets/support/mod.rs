@@ -1,6 +1,7 @@
 //! Steps that tests share. A door's client is built on [`Wire`], and works with any [`Endpoint`].
 
 pub mod command;
+pub mod credentials;
 pub mod fluent;
 pub mod frame;
 pub mod http;
@@ -20,6 +21,7 @@ use socket2::{Domain, Socket, Type};
 
 pub use client::{Client, upgrade_request};
 pub use cluster::{Cable, Cluster, link_frame, start_master};
+pub use credentials::Certificate;
 pub use frame::Frame;
 pub use http::EventStream;
 pub use program::{Program, ServerProcess};

@@ -138,6 +138,7 @@ fn isolated(program: &str) -> Command {
         ("FANFARE_LISTEN", "127.0.0.1:0"),
         ("FANFARE_CORES", "2"),
         ("FANFARE_NO_PIN", "true"),
+        ("FANFARE_DRAIN_TIME", "0"),
     ]);
     command.env("FANFARE_BACKEND", if cfg!(feature = "io-uring") { "io-uring" } else { "mio" });
     command

@@ -1,23 +1,31 @@
 //! Servers in the test's own process, and the ways to connect to any server.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::thread;
 
 use fanfare::internals::Stats;
-use fanfare::{Backend, Config, Server};
+use fanfare::{Backend, Config, Handle, Server};
 
-use super::{Client, EventStream, KIB, NEVER, Redis, Response, Wire, http, numbered, wait_until};
+use super::{
+    Certificate, Client, EventStream, KIB, NEVER, Redis, Response, Wire, http, numbered, wait_until,
+};
 
 /// A server that a test started.
 pub trait Endpoint {
     fn address(&self) -> SocketAddr;
 
+    /// What it presents, if it speaks TLS.
+    fn certificate(&self) -> Option<&Certificate> {
+        None
+    }
+
     fn url(&self) -> String {
-        format!("ws://{}", self.address())
+        format!("{}://{}", if self.certificate().is_some() { "wss" } else { "ws" }, self.address())
     }
 
     fn wire(&self) -> Wire {
-        Wire::open(self.address())
+        Wire::open(self.address()).trusting(self.certificate())
     }
 
     /// The response to a request on a connection of its own.
@@ -41,12 +49,18 @@ pub trait Endpoint {
     /// A client that is going to stall. See [`Wire::open_narrow`].
     #[track_caller]
     fn connect_narrow(&self, target: &str) -> Client {
-        Client::upgrade(Wire::open_narrow(self.address()), target).expect("an upgrade")
+        Client::upgrade(Wire::open_narrow(self.address()).trusting(self.certificate()), target)
+            .expect("an upgrade")
     }
 
     #[track_caller]
     fn named(&self, name: &str) -> Client {
         self.connect(&format!("/ws?client={name}"))
+    }
+
+    #[track_caller]
+    fn signed_in(&self, name: &str, rights: serde_json::Value) -> Client {
+        self.connect(&format!("/ws?token={}", super::credentials::token(name, rights)))
     }
 
     #[track_caller]
@@ -77,7 +91,7 @@ pub fn config() -> Config {
 }
 
 /// Dropping it fails the test if a core has panicked.
-pub struct TestServer(Option<Server>);
+pub struct TestServer(Option<Server>, Option<Arc<Certificate>>);
 
 impl TestServer {
     pub fn start() -> Self {
@@ -87,7 +101,26 @@ impl TestServer {
     pub fn with(change: impl FnOnce(&mut Config)) -> Self {
         let mut config = config();
         change(&mut config);
-        Self(Some(Server::start(config).expect("the server starts")))
+        Self(Some(Server::start(config).expect("the server starts")), None)
+    }
+
+    /// Every address of it speaks TLS, and so do the clients that it makes.
+    pub fn with_tls(certificate: &Arc<Certificate>, change: impl FnOnce(&mut Config)) -> Self {
+        let mut server = Self::with(|config| {
+            certificate.install(config);
+            change(config);
+        });
+        server.1 = Some(certificate.clone());
+        server
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.server().handle()
+    }
+
+    /// Waits for it to end by itself.
+    pub fn wait(mut self) {
+        self.0.take().unwrap().wait().expect("the server ends well");
     }
 
     pub fn with_one_core() -> Self {
@@ -115,7 +148,7 @@ impl TestServer {
     }
 
     pub fn redis(&self) -> Redis {
-        Redis { wire: Wire::open(self.redis_address()) }
+        Redis { wire: Wire::open(self.redis_address()).trusting(self.certificate()) }
     }
 
     pub fn stats(&self) -> Stats {
@@ -189,6 +222,10 @@ impl TestServer {
 impl Endpoint for TestServer {
     fn address(&self) -> SocketAddr {
         self.server().local_addr()
+    }
+
+    fn certificate(&self) -> Option<&Certificate> {
+        self.1.as_deref()
     }
 }
 

@@ -1,15 +1,30 @@
 //! A TCP connection that knows no protocol beyond the head of an HTTP response.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::time::Duration;
 
+use rustls::ClientConnection;
 use socket2::{Domain, SockRef, Socket, Type};
 
-use super::{KIB, PATIENCE};
+use super::{Certificate, KIB, PATIENCE};
 
 pub struct Wire {
-    pub(super) reader: BufReader<TcpStream>,
+    pub(super) reader: BufReader<Stream>,
+}
+
+pub struct Stream {
+    socket: TcpStream,
+    tls: Option<Box<ClientConnection>>,
+}
+
+impl Read for Stream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match &mut self.tls {
+            Some(tls) => rustls::Stream::new(&mut **tls, &mut self.socket).read(buffer),
+            None => self.socket.read(buffer),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -41,33 +56,54 @@ impl Wire {
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket.set_write_timeout(Some(PATIENCE)).unwrap();
         socket.connect(&address.into()).expect("the server accepts connections");
-        Wire { reader: BufReader::new(socket.into()) }
+        Self::on(socket.into(), None)
+    }
+
+    fn on(socket: TcpStream, tls: Option<Box<ClientConnection>>) -> Wire {
+        Wire { reader: BufReader::new(Stream { socket, tls }) }
+    }
+
+    /// Starts TLS, if there is a certificate to expect.
+    pub fn trusting(self, certificate: Option<&Certificate>) -> Wire {
+        Self::on(self.into_stream(), certificate.map(|it| Box::new(it.client())))
+    }
+
+    fn socket(&self) -> &TcpStream {
+        &self.reader.get_ref().socket
     }
 
     pub fn into_stream(self) -> TcpStream {
-        self.reader.into_inner()
+        self.reader.into_inner().socket
     }
 
     /// Another handle on the connection, to write from one thread while another reads.
     pub fn writer(&self) -> Wire {
-        Wire { reader: BufReader::new(self.reader.get_ref().try_clone().unwrap()) }
+        Self::on(self.socket().try_clone().unwrap(), None)
     }
 
     #[track_caller]
     pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
-        self.reader.get_mut().write_all(bytes.as_ref()).expect("the server takes input");
+        let Stream { socket, tls } = self.reader.get_mut();
+        let written = match tls {
+            Some(tls) => {
+                let mut stream = rustls::Stream::new(&mut **tls, socket);
+                stream.write_all(bytes.as_ref()).and_then(|()| stream.flush())
+            }
+            None => socket.write_all(bytes.as_ref()),
+        };
+        written.expect("the server takes input");
     }
 
     pub fn end_output(&mut self) {
-        self.reader.get_ref().shutdown(Shutdown::Write).unwrap();
+        self.socket().shutdown(Shutdown::Write).unwrap();
     }
 
     /// Ends the connection with a reset, as a crashed peer's kernel may.
     pub fn reset(self) {
-        SockRef::from(self.reader.get_ref()).set_linger(Some(Duration::ZERO)).unwrap();
+        SockRef::from(self.socket()).set_linger(Some(Duration::ZERO)).unwrap();
     }
 
-    /// Fails unless the server ends the connection in good order, with no reset.
+    /// Fails unless the server ends the connection in good order, with no reset, and under TLS says so.
     #[track_caller]
     pub fn read_to_end(&mut self) -> Vec<u8> {
         let mut rest = Vec::new();

@@ -39,7 +39,8 @@ impl Script {
     }
 
     fn list(&mut self, is_listed: bool) {
-        let member = Member { id: WORKER, address: "worker:1".into(), roles: Roles::Both };
+        let member =
+            Member { id: WORKER, address: "worker:1".into(), roles: Roles::Both, tls: false };
         self.fleet.set_members(Vec::from_iter(is_listed.then_some(member)), self.now);
     }
 

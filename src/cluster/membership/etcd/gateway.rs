@@ -1,22 +1,21 @@
 //! One etcd member's JSON gateway. It writes numbers as strings, and leaves out whatever is zero.
 
-use std::fs::{self, File};
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader};
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::{Value, json};
-use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, BodyReader};
 
 use crate::cluster::membership::Error;
 use crate::cluster::membership::url::{Login, Password};
+use crate::cluster::read_authorities;
+use crate::protocol::tls;
+use crate::reactor::text;
 
 /// Of one answer, or of all that one watch sends.
 const MOST_ANSWER_BYTES: u64 = 16 << 20;
-const MOST_PASSWORD_BYTES: u64 = 4096;
 const MOST_QUOTED_LETTERS: usize = 200;
 
 // gRPC's status codes.
@@ -113,38 +112,21 @@ impl Account {
 
 /// A file is read for each login, so that the password can be changed without a restart.
 fn password(login: &Login) -> Result<String, Trouble> {
-    let read = |path| {
-        let file = File::open(path)?.take(MOST_PASSWORD_BYTES);
-        let mut decoder = DecodeReaderBytesBuilder::new().strip_bom(true).build(file);
-        let text = io::read_to_string(&mut decoder)?;
-        let line = text.lines().map(str::trim).find(|line| !line.is_empty());
-        line.map(String::from).ok_or_else(|| io::Error::other("it is empty"))
-    };
     match &login.password {
         Password::Given(secret) => Ok(String::from_utf8_lossy(secret.reveal()).into_owned()),
-        Password::File(path) => read(path).map_err(Trouble::Password),
+        Password::File(path) => {
+            Ok(text::read_lines(path).map_err(Trouble::Password)?.swap_remove(0))
+        }
     }
 }
 
 pub fn tls_config(authorities: Option<&Path>) -> Result<TlsConfig, Error> {
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is quick to build")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let config = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
+    let config = TlsConfig::builder().unversioned_rustls_crypto_provider(tls::provider());
     let Some(path) = authorities else { return Ok(config.build()) };
-    let unusable = |why: &dyn std::fmt::Display| {
-        let cause = format!("cannot use --tls-ca {}: {why}", path.display());
-        Error::new(cause, "give a file of certificates in PEM form")
-    };
-    let pem = fs::read(path).map_err(|why| unusable(&why))?;
-    let mut certificates = Vec::new();
-    for item in parse_pem(pem.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&pem)) {
-        if let PemItem::Certificate(certificate) = item.map_err(|why| unusable(&why))? {
-            certificates.push(certificate);
-        }
-    }
-    if certificates.is_empty() {
-        return Err(unusable(&"it has no certificate"));
-    }
+    let authorities = read_authorities(path)
+        .map_err(|cause| Error::new(cause, "give a file of certificates in PEM form"))?;
+    let certificates: Vec<_> =
+        authorities.iter().map(|der| Certificate::from_der(der).to_owned()).collect();
     Ok(config.root_certs(RootCerts::new_with_certs(&certificates)).build())
 }
 

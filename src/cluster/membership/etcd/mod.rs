@@ -4,6 +4,7 @@ mod gateway;
 mod listing;
 mod session;
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -26,6 +27,7 @@ pub struct Client {
     /// The one in use is first.
     endpoints: Vec<String>,
     tls: Option<TlsConfig>,
+    tls_ca: Option<PathBuf>,
     account: Account,
     state: State,
 }
@@ -35,6 +37,7 @@ impl Client {
         Ok(Self {
             endpoints: url.endpoints,
             tls: url.is_tls.then(|| gateway::tls_config(access.tls_ca.as_deref())).transpose()?,
+            tls_ca: access.tls_ca.clone(),
             account: Account::new(url.login)?,
             state: State::new(&url.name, own),
         })
@@ -44,6 +47,12 @@ impl Client {
 impl Registry for Client {
     /// Contact is lost only when every endpoint has failed in turn.
     fn follow(&mut self, stop: &Stop, report: &mut dyn FnMut(Vec<Member>)) -> Result<(), Error> {
+        // The authorities may have been changed. While their file is bad, the old ones stand.
+        if let Some(tls) = &mut self.tls
+            && let Ok(fresh) = gateway::tls_config(self.tls_ca.as_deref())
+        {
+            *tls = fresh;
+        }
         let mut troubles: Vec<(String, Trouble)> = Vec::new();
         while troubles.len() < self.endpoints.len() {
             let endpoint = self.endpoints[0].clone();

@@ -11,7 +11,7 @@ use mio::{Events, Poll, Token};
 use super::channel::{self, Channel, End, TICK};
 use crate::cluster::membership::stop::Stop;
 use crate::cluster::membership::{Error, Registry};
-use crate::cluster::{Member, random_node_id};
+use crate::cluster::{Current, Member, random_node_id};
 use crate::protocol::Secret;
 use crate::protocol::link::{Command, Fault, Side};
 
@@ -24,12 +24,12 @@ const IS_IT_OURS: &str = "check that the address is a master's, with the same --
 
 pub struct Client {
     address: String,
-    keys: Vec<Secret>,
+    keys: Current<Vec<Secret>>,
     own: Option<Member>,
 }
 
 impl Client {
-    pub fn new(address: String, keys: Vec<Secret>, own: Option<Member>) -> Self {
+    pub fn new(address: String, keys: Current<Vec<Secret>>, own: Option<Member>) -> Self {
         Self { address, keys, own }
     }
 
@@ -58,7 +58,7 @@ impl Client {
         channel.register(&poll, Token(0))?;
         let mut unregistered = self.own.as_ref();
         while !stop.is_requested() {
-            channel.exchange(&self.keys, |frame| match frame.command {
+            channel.exchange(&self.keys.get(), |frame| match frame.command {
                 Command::Members => (serde_json::from_slice(frame.body).map(&mut *report))
                     .map_err(|_| Fault::new("its list of members is malformed")),
                 other => Err(Fault::unexpected(other)),

@@ -17,11 +17,14 @@ use std::thread::{self, JoinHandle};
 use self::channel::Traffic;
 use self::service::Service;
 use super::stop::Stop;
+use crate::cluster::Current;
 use crate::protocol::Secret;
 
 /// A running master, on a thread of its own. Dropping it stops it.
 pub struct Master {
     address: SocketAddr,
+    /// Replacing them drops no connection.
+    pub keys: Current<Vec<Secret>>,
     traffic: Arc<Traffic>,
     stop: Arc<Stop>,
     thread: Option<JoinHandle<io::Result<()>>>,
@@ -31,11 +34,12 @@ impl Master {
     /// Without keys, it lets anyone in.
     pub fn start(listen: SocketAddr, keys: Vec<Secret>) -> io::Result<Master> {
         let (traffic, stop) = (Arc::<Traffic>::default(), Arc::<Stop>::default());
-        let service = Service::bind(listen, keys, Arc::clone(&traffic))?;
+        let keys = Current::from(keys);
+        let service = Service::bind(listen, keys.clone(), Arc::clone(&traffic))?;
         let (address, shared) = (service.local_addr()?, Arc::clone(&stop));
         let thread =
             thread::Builder::new().name("master".into()).spawn(move || service.run(&shared))?;
-        Ok(Self { address, traffic, stop, thread: Some(thread) })
+        Ok(Self { address, keys, traffic, stop, thread: Some(thread) })
     }
 
     pub fn local_addr(&self) -> SocketAddr {
@@ -51,7 +55,7 @@ impl Master {
     }
 
     /// A way to end [`wait`](Self::wait) from another thread.
-    pub fn stopper(&self) -> impl FnOnce() + Send + use<> {
+    pub fn stopper(&self) -> impl Fn() + Send + use<> {
         let stop = Arc::clone(&self.stop);
         move || stop.request()
     }

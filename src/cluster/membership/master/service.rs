@@ -13,7 +13,7 @@ use super::channel::{self, Channel, End, TICK, Traffic};
 use super::complaints::Complaints;
 use super::roster::Roster;
 use crate::cluster::membership::stop::Stop;
-use crate::cluster::random_node_id;
+use crate::cluster::{Current, random_node_id};
 use crate::protocol::Secret;
 use crate::protocol::link::{Command, Fault, NodeId, Side};
 use crate::reactor::os;
@@ -30,7 +30,7 @@ pub struct Service {
     poll: Poll,
     listener: TcpListener,
     node: NodeId,
-    keys: Vec<Secret>,
+    keys: Current<Vec<Secret>>,
     peers: Slab<Peer>,
     roster: Roster,
     gathering_until: Option<Instant>,
@@ -47,7 +47,11 @@ struct Peer {
 }
 
 impl Service {
-    pub fn bind(listen: SocketAddr, keys: Vec<Secret>, traffic: Arc<Traffic>) -> io::Result<Self> {
+    pub fn bind(
+        listen: SocketAddr,
+        keys: Current<Vec<Secret>>,
+        traffic: Arc<Traffic>,
+    ) -> io::Result<Self> {
         let (poll, mut listener) =
             (Poll::new()?, TcpListener::from_std(os::listen(listen)?.into()));
         poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
@@ -142,7 +146,7 @@ impl Service {
 
     fn exchange(&mut self, key: usize) -> Result<(), End> {
         let (peer, roster) = (&mut self.peers[key], &mut self.roster);
-        peer.channel.exchange(&self.keys, |frame| {
+        peer.channel.exchange(&self.keys.get(), |frame| {
             if frame.command != Command::Register || peer.registered.is_some() {
                 return Err(Fault::unexpected(frame.command));
             }

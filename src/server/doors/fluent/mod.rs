@@ -14,6 +14,7 @@ use crate::message::{Kind, Message};
 use crate::protocol::fluent::{self, Chunk, Content, Entry, Fault, MOST_PING_BYTES, NONCE_BYTES};
 use crate::reactor::os;
 use crate::record::msgpack::{self, Measurer};
+use crate::server::access::Permit;
 use crate::server::close_reason::CloseReason;
 use crate::server::liveness::Watch;
 use crate::server::{Config, Node};
@@ -55,7 +56,7 @@ enum Stage {
 
 impl FluentDoor {
     pub fn new(address: Option<SocketAddr>, config: &Config, now: Instant) -> Self {
-        let stage = if config.fluent_key.is_empty() { Stage::Reading } else { Stage::Unchallenged };
+        let stage = if config.guards_fluent() { Stage::Unchallenged } else { Stage::Reading };
         let (leftover, measurer) = Default::default();
         Self {
             leftover,
@@ -173,11 +174,13 @@ impl FluentDoor {
                 &mut Stage::Challenged(nonce) => {
                     let ping = self.next_value(input, MOST_PING_BYTES, Fault::NoKey)?;
                     let Some(ping) = ping else { return Ok(()) };
-                    let (keys, mut pong) = (&intake.node.config.fluent_key, Vec::new());
-                    let outcome = fluent::check_ping(ping, &nonce, keys, &mut pong);
+                    let (credentials, mut pong) = (intake.node.credentials.get(), Vec::new());
+                    let outcome =
+                        fluent::check_ping(ping, &nonce, &credentials.fluent_keys, &mut pong);
                     intake.reply(&[&pong]);
                     self.is_listening = true;
                     outcome?;
+                    *intake.permit = Permit::Shipper;
                     self.stage = Stage::Reading;
                 }
                 Stage::Reading if is_turn_full && !input.is_empty() => self.stage = Stage::Deferred,
@@ -282,7 +285,7 @@ fn publish(
         payload.clear();
         payload.extend_from_slice(&time.to_bytes());
         payload.extend_from_slice(record);
-        intake.publish(Message::new(tag, Kind::Entry, payload));
+        intake.publish(Message::new(tag, Kind::Entry, payload)).or(Err(Fault::NoKey))?;
     }
     if entries.is_empty() { Ok(()) } else { Err(Fault::ManyRecords(most_records)) }
 }

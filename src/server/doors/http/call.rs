@@ -57,8 +57,14 @@ impl Call {
             (Deed::Disconnect, _) | (_, []) => (Kind::Json, &b"null"[..]),
             _ => self.body_type.payload(body)?,
         };
-        let parcel = Parcel { to: self.client.as_bytes(), kind, body, ..Parcel::EMPTY };
-        intake.call(Role::Backend, self.deed, parcel).map_err(Rejection::from)?;
+        // It has one call open at most, so the id only tells a request from the others.
+        let id: &[u8] = if matches!(self.deed, Deed::Request { .. }) { b"0" } else { b"" };
+        let parcel = Parcel { id, to: self.client.as_bytes(), kind, body, ..Parcel::EMPTY };
+        intake.call(Role::Backend, self.deed, parcel).inspect_err(|why| {
+            if !id.is_empty() {
+                intake.counters.count_request_error(why.code);
+            }
+        })?;
         Ok(Box::new(Pending { deed: self.deed, manner: manner.clone() }))
     }
 }

@@ -1,6 +1,7 @@
 //! One ordinary request, from the end of its head to its response.
 
 use super::call::{Call, Pending};
+use super::pages::Page;
 use super::publish::Publish;
 use super::{State, refuse};
 use crate::buffer::InputBuffer;
@@ -11,7 +12,7 @@ use crate::server::doors::Intake;
 pub enum Task {
     Publish(Publish),
     Call(Call),
-    Health,
+    Page(Page),
     /// A browser asks whether its page may make the request. `allow` is a header line.
     Preflight {
         allow: &'static str,
@@ -34,6 +35,7 @@ impl Exchange {
         intake: &mut Intake<'_>,
     ) -> Result<Box<Self>, CloseReason> {
         let most_bytes = match &task {
+            _ if intake.permit.is_stranger() => 0,
             Ok(Task::Publish(Publish::Batch)) => intake.node.request_bytes,
             _ => intake.node.config.max_message,
         };
@@ -81,6 +83,9 @@ impl Exchange {
                 Err(refusal) => return Err(refuse(&refusal, &mut self.manner, intake)),
             }
         };
+        // A client that has not waited for a large response asks for the rest again.
+        self.manner.keeps_alive &=
+            input.is_empty() || !matches!(self.task, Some(Task::Page(page)) if page.is_large());
         match self.task.take().and_then(|task| task.respond(whole, &self.manner, intake)) {
             Some(pending) => Ok(Some(State::Waiting(pending))),
             None => State::after_response(&self.manner).map(Some),
@@ -119,15 +124,18 @@ impl Task {
                     Err(refusal) => manner.write_refusal(&refusal, out),
                 });
             }
-            Task::Health => intake.reply_with(|out| manner.write_ok("text/plain", b"ok\n", out)),
+            Task::Page(page) => {
+                let node = intake.node;
+                intake.reply_with(|out| page.write(node, manner, out));
+            }
             Task::Preflight { allow } => intake.reply_with(|out| {
                 let headers = format_args!(
                     "{allow}Access-Control-Allow-Methods: GET, POST\r\nAccess-Control-Max-Age: 600\r\n\
                      Access-Control-Allow-Headers: Authorization, Cache-Control, Content-Type, Last-Event-ID\r\n"
                 );
                 manner.write_head(Status::NoContent, headers, out);
- }),
- }
+            }),
+        }
         None
     }
 }

@@ -4,6 +4,7 @@
 mod body;
 mod call;
 mod exchange;
+mod pages;
 mod publish;
 mod routes;
 mod upgrade;
@@ -49,8 +50,8 @@ impl State {
     }
 }
 
-/// The door that takes over, and the input that is for it.
-type Succession = Option<(Door, Vec<u8>)>;
+/// The door that takes over, and the input that is for it or the reason for closing it.
+type Succession = Option<(Door, Result<Vec<u8>, CloseReason>)>;
 
 impl HttpDoor {
     pub fn new(now: Instant) -> Self {
@@ -71,6 +72,10 @@ impl HttpDoor {
         let outcome = leftover.feed(input, &node.pool, |input| self.consume(input, intake));
         self.leftover = leftover;
         outcome
+    }
+
+    pub fn is_in_exchange(&self) -> bool {
+        matches!(self.state, State::Body(_) | State::Waiting(_))
     }
 
     /// Whether input has come that cannot be looked at until the wait is over.
@@ -123,8 +128,9 @@ impl HttpDoor {
                     let (outcome, head_len) = (routes::answer(&request, intake)?, request.head_len);
                     *input = &input[head_len..];
                     match outcome {
-                        Outcome::Succeeded(door) => {
-                            return Ok(Some((door, std::mem::take(input).to_vec())));
+                        Outcome::Succeeded(door, refusal) => {
+                            let unread = std::mem::take(input).to_vec();
+                            return Ok(Some((door, refusal.map_or(Ok(unread), Err))));
                         }
                         Outcome::Exchange(exchange) => self.state = State::Body(exchange),
                     }
@@ -169,6 +175,9 @@ impl HttpDoor {
         };
         let (status, message) = match reason {
             CloseReason::Refused | CloseReason::Requested(_) => return,
+            CloseReason::NotTls => {
+                (Status::BadRequest, "this address speaks TLS; use https:// or wss://")
+            }
             _ if !is_answer_owed => return,
             CloseReason::HandshakeTimeout => (Status::RequestTimeout, "the request took too long"),
             CloseReason::Disconnected => (Status::BadRequest, "the request is cut short"),

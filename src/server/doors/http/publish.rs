@@ -21,7 +21,7 @@ impl Publish {
     pub fn carry_out(self, body: &[u8], intake: &mut Intake<'_>) -> Result<usize, Refusal> {
         let Publish::One { topic, body_type } = self else { return publish_batch(body, intake) };
         let (kind, payload) = body_type.payload(body)?;
-        intake.publish(Message::new(topic.as_bytes(), kind, payload));
+        intake.publish(Message::new(topic.as_bytes(), kind, payload))?;
         Ok(1)
     }
 }

@@ -6,59 +6,94 @@ use percent_encoding::percent_decode_str;
 
 use super::call::Call;
 use super::exchange::{Exchange, Task};
+use super::pages::Page;
 use super::publish::Publish;
 use super::{refuse, upgrade};
 use crate::protocol::http::{Manner, Refusal, Request, Status};
 use crate::protocol::json::Rejection;
-use crate::protocol::websocket;
+use crate::protocol::{excerpt, websocket};
+use crate::server::access::{Act, origin};
 use crate::server::close_reason::CloseReason;
 use crate::server::doors::sse::SseDoor;
 use crate::server::doors::{Door, Intake};
-use crate::server::origin;
+use crate::server::node::Phase;
 use crate::topic;
 
 pub enum Outcome {
-    /// Another door takes the connection over.
-    Succeeded(Door),
+    /// Another door takes the connection over, if only to close it for this reason.
+    Succeeded(Door, Option<CloseReason>),
     Exchange(Box<Exchange>),
 }
 
 pub fn answer(request: &Request<'_>, intake: &mut Intake<'_>) -> Result<Outcome, CloseReason> {
+    // Each request stands alone, since a proxy sends those of many on one connection.
+    intake.sign_out(false);
     let mut manner = Manner::of(request);
-    match check_access(request, &mut manner, intake)
-        .and_then(|()| successor(request, &mut manner, intake))
-    {
-        Ok(Some(door)) => Ok(Outcome::Succeeded(door)),
-        Ok(None) => Exchange::begin(request, task(request), manner, intake).map(Outcome::Exchange),
-        Err(refusal) => Err(refuse(&refusal, &mut manner, intake)),
+    let successor = check_room(request, &mut manner, intake)
+        .and_then(|()| check_origin(request, &mut manner, intake))
+        .and_then(|()| successor(request, &mut manner, intake));
+    if let Some(succeeded) = successor.map_err(|why| refuse(&why, &mut manner, intake))? {
+        return Ok(succeeded);
     }
+    let task = check_key(request, intake).and_then(|()| task(request));
+    manner.keeps_alive &= intake.permit.tolerates_more() && intake.node.phase() < Phase::Closing;
+    Exchange::begin(request, task, manner, intake).map(Outcome::Exchange)
 }
 
-fn check_access(
+fn check_room(
     request: &Request<'_>,
     manner: &mut Manner,
     intake: &mut Intake<'_>,
 ) -> Result<(), Refusal> {
-    if !intake.admit() {
-        let refusal =
-            Refusal::new(Status::Unavailable, "the server has all the connections it may");
-        return Err(refusal.with_headers("Retry-After: 1\r\n"));
+    if intake.admit() {
+        return Ok(());
     }
-    let Some(origin) = request.header("origin") else { return Ok(()) };
-    if !origin::is_allowed(origin, &intake.node.config.allow_origin) {
-        let origin = String::from_utf8_lossy(origin);
-        let message = format!("origin {origin} is not allowed; list it with --allow-origin");
+    // A full server is alive, and is the one that most needs watching.
+    manner.keeps_alive = false;
+    let is_watching =
+        matches!(request.path, "/healthz" | "/metrics") && !websocket::is_upgrade(request);
+    is_watching
+        .then_some(())
+        .ok_or(Refusal::unavailable("the server has all the connections it may"))
+}
+
+fn check_origin(
+    request: &Request<'_>,
+    manner: &mut Manner,
+    intake: &Intake<'_>,
+) -> Result<(), Refusal> {
+    let (Some(origin), config) = (request.header("origin"), &intake.node.config) else {
+        return Ok(());
+    };
+    let is_own = request.header("host").is_some_and(|host| origin::is_own(origin, host));
+    if !(origin::is_allowed(origin, &config.allow_origin) || is_own && config.has_auth()) {
+        let message =
+            format!("origin {} is not allowed; list it with --allow-origin", excerpt(origin));
         return Err(Refusal::new(Status::Forbidden, message));
     }
     manner.origin = Some(origin.into());
     Ok(())
 }
 
+/// It comes before anything else is said of the request, or any of its body is kept.
+fn check_key(request: &Request<'_>, intake: &mut Intake<'_>) -> Result<(), Refusal> {
+    let is_guarded = request.path == "/metrics" || request.path.starts_with("/api/");
+    // A browser sends no credential with its preflight.
+    if !is_guarded || request.method == "OPTIONS" || intake.permit.allows(Act::Operate) {
+        return Ok(());
+    }
+    match request.bearer() {
+        Some(key) if intake.show_api_key(key) => Ok(()),
+        Some(_) => Err(Refusal::unauthorized("that is not an API key of this server")),
+        None => Err(Refusal::unauthorized("an API key is needed, as Authorization: Bearer KEY")),
+    }
+}
+
 fn successor(
     request: &Request<'_>,
     manner: &mut Manner,
     intake: &mut Intake<'_>,
-) -> Result<Option<Door>, Refusal> {
+) -> Result<Option<Outcome>, Refusal> {
     let path = request.path;
     let is_websocket =
         path == "/ws" || path.starts_with("/room/") || websocket::is_upgrade(request);
@@ -66,18 +101,22 @@ fn successor(
         Ok(None)
     } else if !intake.node.config.role.is_gateway() {
         Err(Refusal::new(Status::NotFound, "this node is only a router; connect to a gateway"))
+    } else if intake.node.phase() >= Phase::Closing {
+        Err(Refusal::unavailable("the server is stopping"))
     } else if is_websocket {
-        Ok(Some(Door::WebSocket(upgrade::answer(request, intake)?)))
+        let (door, refusal) = upgrade::answer(request, intake)?;
+        Ok(Some(Outcome::Succeeded(Door::WebSocket(door), refusal)))
     } else {
-        Ok(Some(Door::Sse(SseDoor::open(request, manner, intake)?)))
+        Ok(Some(Outcome::Succeeded(Door::Sse(SseDoor::open(request, manner, intake)?), None)))
     }
 }
 
 fn task(request: &Request<'_>) -> Result<Task, Refusal> {
+    let page = Page::at(request.path);
     let topic = request.path.strip_prefix("/api/publish/");
     let call = Call::in_path(request.path);
     let allow = match request.path {
-        "/healthz" => "Allow: GET, HEAD, OPTIONS\r\n",
+        _ if page.is_some() => "Allow: GET, HEAD, OPTIONS\r\n",
         "/sse" => "Allow: GET, OPTIONS\r\n",
         path if path == "/api/publish" || topic.is_some() || call.is_some() => {
             "Allow: POST, OPTIONS\r\n"
@@ -86,7 +125,7 @@ fn task(request: &Request<'_>) -> Result<Task, Refusal> {
     };
     match (request.method, request.path, topic) {
         ("OPTIONS", ..) => Ok(Task::Preflight { allow }),
-        ("GET" | "HEAD", "/healthz", _) => Ok(Task::Health),
+        ("GET" | "HEAD", ..) if let Some(page) = page => Ok(Task::Page(page)),
         ("POST", "/api/publish", _) => Publish::new(request, None).map(Task::Publish),
         ("POST", ..) if let Some((deed, client)) = call => {
             Call::new(request, deed, client).map(Task::Call)
@@ -102,8 +141,8 @@ fn task(request: &Request<'_>) -> Result<Task, Refusal> {
 }
 
 pub fn not_found() -> Refusal {
-    let message = "no such path; there are /ws, /room/TOPIC, /sse, /healthz, /api/publish, and \
-                   /api/VERB/CLIENT with request, send or disconnect";
+    let message = "no such path; there are /ws, /room/TOPIC, /sse, /healthz, /readyz, /metrics, \
+                   /api/publish, and /api/VERB/CLIENT with request, send or disconnect";
     Refusal::new(Status::NotFound, message)
 }
 

@@ -8,7 +8,11 @@ use crate::protocol::Format;
 use crate::protocol::http::{Refusal, Request};
 use crate::protocol::websocket::{Handshake, Header, Opcode};
 use crate::server::Config;
+use crate::server::access::Act;
+use crate::server::access::token::TokenFault;
+use crate::server::close_reason::CloseReason;
 use crate::server::doors::Intake;
+use crate::server::doors::signing_in::Identity;
 use crate::server::doors::websocket::{Client, WebSocketDoor};
 use crate::topic::Pattern;
 
@@ -20,31 +24,59 @@ struct Options<'a> {
     client: Cow<'a, str>,
 }
 
-pub fn answer(request: &Request<'_>, intake: &mut Intake<'_>) -> Result<WebSocketDoor, Refusal> {
+/// A browser cannot read a refused upgrade. So one that lacks permission is upgraded, and the reason
+/// for closing it is returned with its door.
+pub fn answer(
+    request: &Request<'_>,
+    intake: &mut Intake<'_>,
+) -> Result<(WebSocketDoor, Option<CloseReason>), Refusal> {
     let config = &intake.node.config;
     let mut options = Options::for_path(request, config)?;
     let handshake = Handshake::check(request)?;
     options.read_query(request)?;
 
-    let format = match (options.room.is_some(), options.pack) {
-        (false, false) => Format::Json,
-        (false, true) => Format::PackedJson,
-        (true, false) => Format::Room,
-        (true, true) => Format::PackedRoom,
+    let (role, format) = match (options.room.is_some(), options.pack) {
+        (false, false) => (Role::Client, Format::Json),
+        (false, true) => (Role::Client, Format::PackedJson),
+        (true, false) => (Role::Member, Format::Room),
+        (true, true) => (Role::Member, Format::PackedRoom),
     };
     intake.set_delivery(format, options.echo);
+    let identity = match identify(request, &options, intake) {
+        Ok(identity) => identity,
+        Err(reason) => {
+            intake.reply(&handshake.response());
+            return Ok((WebSocketDoor::new(Client::new("".into(), format), None), Some(reason)));
+        }
+    };
     let room = options.room.map(|room| intake.subscribe(room, 1).cloned()).transpose()?;
-    match (options.client.as_bytes(), &room) {
-        // It may have been a party for an earlier request on this connection.
-        (b"", _) => intake.depart(),
-        (name, None) => intake.take_name(Role::Client, name)?,
-        (name, Some(_)) => intake.take_name(Role::Member, name)?,
-    }
+    intake.assume(role, &identity)?;
     intake.reply(&handshake.response());
     if let Some(greeting) = config.greeting.as_ref().filter(|_| room.is_some()) {
         intake.reply(&[&Header::new(Opcode::Text, greeting.len()), greeting.as_bytes()]);
     }
-    Ok(WebSocketDoor::new(Client::new(&options.client, format), room))
+    Ok((WebSocketDoor::new(Client::new(identity.name, format), room), None))
+}
+
+fn identify(
+    request: &Request<'_>,
+    options: &Options<'_>,
+    intake: &mut Intake<'_>,
+) -> Result<Identity, CloseReason> {
+    if !intake.permit.is_stranger() {
+        return Ok(Identity { name: options.client.as_ref().into(), is_single: false });
+    }
+    match (intake.show_token_of(request), &options.room) {
+        // It may come as the first message.
+        (Err(TokenFault::Missing), None) => {
+            intake.sign_out(true);
+            Ok(Identity::default())
+        }
+        (Ok(_), Some(room)) if !intake.permit.allows(Act::Subscribe(room)) => {
+            Err(CloseReason::Forbidden)
+        }
+        (outcome, _) => Ok(outcome?),
+    }
 }
 
 impl<'a> Options<'a> {

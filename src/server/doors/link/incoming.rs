@@ -1,9 +1,7 @@
 //! The worker's end of a link. It is never paused: a source is slowed only by withholding credit.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::{Attention, CREDIT_BYTES};
-use crate::message::{Deed, Op, Origin, Outcome, Parcel, Role, Signal, Stage};
+use crate::message::{Deed, Failure, Op, Origin, Outcome, Parcel, Role, Signal, Stage};
 use crate::protocol::link::{self, Call, Command, Fault, Forward, Frame, Introduction, NodeId};
 use crate::server::doors::Intake;
 
@@ -33,7 +31,7 @@ impl Incoming {
             is_router,
             has_missed,
         }));
-        intake.counters.links_opened.fetch_add(1, Relaxed);
+        intake.counters.links_opened.add(1);
         tracing::debug!(%source, "a source has linked");
         Self {
             source,
@@ -56,7 +54,7 @@ impl Incoming {
         match frame.command {
             Command::Message => {
                 let message = link::read_message(frame, max_message)?;
-                intake.publish_as(message, Origin::Link);
+                intake.publish_as(message, Origin::Link).map_err(|why| Fault::new(why.message))?;
                 self.messages += 1;
             }
             Command::InterestAck => {
@@ -82,6 +80,9 @@ impl Incoming {
             Call::Request { timeout } => Deed::Request { timeout },
             Call::OneWay => Deed::OneWay,
             Call::Disconnect => Deed::Disconnect,
+            // It began here, where it took effect at once.
+            Call::Replace if forward.back.gateway() == Some(intake.node.mesh.id) => return Ok(()),
+            Call::Replace => Deed::Replace,
             Call::Outcome(_) => return Err(Fault::new("an outcome came from a source")),
         };
         let stage = match forward.destination {
@@ -93,10 +94,9 @@ impl Incoming {
         // Other workers may hold the name too, so one that finds nobody has nothing to report.
         let is_silent = stage == Stage::Destination && forward.back.oid() == 0;
         let id = if is_silent { &[] } else { forward.back.as_bytes() };
-        if let Err(failure) =
-            intake.call(Role::Source, deed, Parcel { id, stage, ..forward.parcel })
-        {
-            let call = Call::Outcome(Outcome::Failed(failure));
+        // A link is refused for no other reason.
+        if intake.call(Role::Source, deed, Parcel { id, stage, ..forward.parcel }).is_err() {
+            let call = Call::Outcome(Outcome::Failed(Failure::NoMemory));
             let refusal = Forward {
                 call,
                 parcel: Parcel::EMPTY,
@@ -111,7 +111,7 @@ impl Incoming {
     /// Confirms the messages of one read together.
     pub fn confirm(&mut self, intake: &mut Intake<'_>) {
         let new = self.messages - std::mem::replace(&mut self.confirmed, self.messages);
-        intake.counters.link_messages.fetch_add(new, Relaxed);
+        intake.counters.link_messages.add(new);
         if new > 0 && self.wants_confirms {
             intake.reply_with(|out| Frame::write_number(Command::Confirm, self.messages, out));
         }

@@ -4,6 +4,7 @@ mod incoming;
 mod outgoing;
 
 use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::Intake;
@@ -14,6 +15,7 @@ use crate::protocol::link::{
     Command, Fault, Features, Forward, Frame, Handshake, Introduction, NodeId, Side,
     most_frame_bytes,
 };
+use crate::server::access::Permit;
 use crate::server::close_reason::CloseReason;
 use crate::server::liveness::Watch;
 use crate::server::{Config, Node};
@@ -75,6 +77,7 @@ impl LinkDoor {
             }
             None => handshake(Side::Listener, Features::default()),
         };
+        node.mesh.unproved_links.fetch_add(1, Relaxed);
         let end = End::Opening { handshake, since: now, has_missed: missed };
         Self {
             leftover: Leftover::default(),
@@ -124,7 +127,7 @@ impl LinkDoor {
     pub fn finish(&mut self, reason: &CloseReason, intake: &mut Intake<'_>) -> Option<String> {
         let why = self.explain(reason);
         match &mut self.end {
-            End::Opening { .. } => {}
+            End::Opening { .. } => _ = intake.node.mesh.unproved_links.fetch_sub(1, Relaxed),
             End::Incoming(incoming) => incoming.finish(why.is_none(), intake),
             End::Outgoing(outgoing) => outgoing.finish(intake.node),
         }
@@ -181,17 +184,16 @@ impl LinkDoor {
         })
     }
 
-    fn fail(&mut self, fault: Fault) -> CloseReason {
+    pub fn fail(&mut self, fault: Fault) -> CloseReason {
         self.fault = Some(fault);
         CloseReason::LinkFault
     }
 
     /// Returns false once the other end has said goodbye in good order.
     fn consume(&mut self, input: &mut &[u8], intake: &mut Intake<'_>) -> Result<bool, Fault> {
-        let config = &intake.node.config;
         if let End::Opening { handshake, has_missed, .. } = &mut self.end {
             let (mut output, has_missed) = (Vec::new(), *has_missed);
-            let outcome = handshake.feed(input, &config.cluster_key, &mut output);
+            let outcome = handshake.feed(input, &intake.node.cluster_keys.get(), &mut output);
             intake.reply(&[&output]);
             let Some(introduction) = outcome? else { return Ok(true) };
             self.open(introduction, has_missed, intake);
@@ -222,6 +224,8 @@ impl LinkDoor {
         let Config { max_message, memory_limit, .. } = intake.node.config;
         self.max_message =
             introduction.max_message.unwrap_or(0).clamp(max_message, memory_limit / 2);
+        intake.node.mesh.unproved_links.fetch_sub(1, Relaxed);
+        *intake.permit = Permit::Full;
         intake.set_delivery(Format::Link, false);
         self.end = match self.dialed {
             None => End::Incoming(Incoming::open(introduction, intake)),

@@ -4,8 +4,11 @@ use super::commands::{self, Command};
 use super::transaction::Transaction;
 use crate::protocol::Format;
 use crate::protocol::resp::{Arguments, Version, Writer};
+use crate::server::access::Act;
 use crate::server::close_reason::CloseReason;
 use crate::server::doors::Intake;
+
+const NO_AUTH: &str = "NOAUTH Authentication required.";
 
 /// The text of an error reply, which starts with its code.
 pub type Outcome = Result<(), String>;
@@ -90,7 +93,12 @@ impl<'a, 'i> Call<'a, 'i> {
             }
         }
         self.send_reply();
-        if self.has_quit { Err(CloseReason::Requested(None)) } else { Ok(()) }
+        match self.has_quit {
+            true => Err(CloseReason::Requested(None)),
+            false => {
+                self.intake.permit.tolerates_more().then_some(()).ok_or(CloseReason::TOO_FORWARD)
+            }
+        }
     }
 
     #[inline]
@@ -136,6 +144,9 @@ impl<'a, 'i> Call<'a, 'i> {
 
     #[inline]
     fn check_context(&self, command: &'static Command) -> Result<&'static Command, String> {
+        if !self.intake.permit.allows(Act::Operate) && !command.is_for_strangers() {
+            return Err(NO_AUTH.into());
+        }
         if self.is_only_subscriber() && !command.is_for_subscribers() {
             let code = if command.name == "exec" { "EXECABORT" } else { "ERR" };
             return Err(format!(

@@ -131,6 +131,10 @@ impl Command {
         self.name.ends_with("subscribe") || matches!(self.name, "ping" | "quit" | "reset")
     }
 
+    pub fn is_for_strangers(&self) -> bool {
+        matches!(self.name, "auth" | "hello" | "quit" | "reset")
+    }
+
     /// Whether it waits for `EXEC` inside a transaction.
     pub fn is_queued(&self) -> bool {
         !matches!(self.name, "multi" | "exec" | "discard" | "quit" | "reset")

@@ -9,6 +9,10 @@ use crate::protocol::resp::{Arguments, Version};
 
 /// Channels belong to no database, so the number is only checked.
 const DATABASES: i64 = 16;
+const USER: &[u8] = b"default";
+/// Clients go by the start of this.
+const HELLO_NEEDS_AUTH: &str = "NOAUTH HELLO must be called with the client already authenticated, \
+                                or else as HELLO <proto> AUTH default <key>";
 
 pub fn ping(call: &mut Call<'_, '_>, mut arguments: Arguments<'_>) -> Outcome {
     let text = arguments.next();
@@ -44,17 +48,21 @@ pub fn hello(call: &mut Call<'_, '_>, mut arguments: Arguments<'_>) -> Outcome {
         Some(Some(_)) => return Err("NOPROTO unsupported protocol version".into()),
         Some(None) => return Err("ERR Protocol version is not an integer or out of range".into()),
     };
-    let (mut user, mut name) = (None, None);
+    let (mut login, mut name) = (None, None);
     while let Some(option) = arguments.next() {
         if is_word(option, "auth") && arguments.len() >= 2 {
-            (user, _) = (arguments.next(), arguments.next());
+            login = arguments.next().zip(arguments.next());
         } else if is_word(option, "setname") && arguments.len() >= 1 {
             name = Some(check_name(required(&mut arguments))?);
         } else {
             return Err(format!("ERR Syntax error in HELLO option {}", excerpt(option)));
         }
     }
-    user.map_or(Ok(()), check_user)?;
+    match login {
+        Some((user, key)) => sign_in(call, user, key)?,
+        None if call.intake.permit.is_stranger() => return Err(HELLO_NEEDS_AUTH.into()),
+        None => {}
+    }
     if let Some(name) = name {
         call.session.name = name.into();
     }
@@ -66,21 +74,25 @@ pub fn hello(call: &mut Call<'_, '_>, mut arguments: Arguments<'_>) -> Outcome {
     Ok(())
 }
 
-/// As a Redis without a password: the default user is let in, and a lone password is a mistake.
+/// Without auth, as a Redis without a password: the default user is let in, and a lone password is a mistake.
 pub fn auth(call: &mut Call<'_, '_>, mut arguments: Arguments<'_>) -> Outcome {
     match arguments.len() {
         // Clients recognise this wording, and go on.
-        1 => {
+        1 if !call.intake.node.config.has_auth() => {
             Err("ERR AUTH <password> called without any password configured for the default user."
                 .into())
         }
-        2 => check_user(required(&mut arguments)).and_then(|()| call.ok()),
+        count @ (1 | 2) => {
+            let user = if count == 2 { required(&mut arguments) } else { USER };
+            sign_in(call, user, required(&mut arguments)).and_then(|()| call.ok())
+        }
         _ => Err("ERR syntax error".into()),
     }
 }
 
 pub fn reset(call: &mut Call<'_, '_>, _: Arguments<'_>) -> Outcome {
     call.intake.unsubscribe_all();
+    call.intake.sign_out(true);
     call.is_muted &= call.session.replies != Replies::Off;
     *call.session = Session::new(call.session.id);
     call.set_version(Version::Two);
@@ -136,10 +148,13 @@ pub fn set_replies(call: &mut Call<'_, '_>, mut arguments: Arguments<'_>) -> Out
     Ok(())
 }
 
-fn check_user(user: &[u8]) -> Outcome {
-    match user {
-        b"default" => Ok(()),
-        _ => Err("WRONGPASS the only user is 'default'".into()),
+fn sign_in(call: &mut Call<'_, '_>, user: &[u8], key: &[u8]) -> Outcome {
+    if user != USER {
+        Err("WRONGPASS the only user is 'default'".into())
+    } else if !call.intake.node.config.has_auth() || call.intake.show_api_key(key) {
+        Ok(())
+    } else {
+        Err("WRONGPASS invalid username-password pair or user is disabled.".into())
     }
 }
 

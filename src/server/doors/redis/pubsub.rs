@@ -2,8 +2,9 @@
 
 use super::call::{Call, Outcome, Session};
 use super::commands::required;
-use crate::message::{Kind, Message, Query};
+use crate::message::{Kind, Message, Origin, Query};
 use crate::protocol::excerpt;
+use crate::protocol::json::Rejection;
 use crate::protocol::resp::Arguments;
 use crate::topic::{MOST_TOPIC_BYTES, Namespace, Pattern, Syntax, TopicError};
 
@@ -20,12 +21,8 @@ pub fn publish(
     }
     let message = Message { namespace, ..Message::new(channel, Kind::Bytes, payload) };
     call.send_reply();
-    if call.is_muted {
-        call.intake.publish(message)
-    } else {
-        call.intake.publish_and_count(message)
-    }
-    Ok(())
+    let origin = if call.is_muted { Origin::Local } else { Origin::Counted };
+    call.intake.publish_as(message, origin).map_err(as_error)
 }
 
 pub fn subscribe(call: &mut Call<'_, '_>, names: Arguments<'_>, syntax: Syntax) -> Outcome {
@@ -36,8 +33,7 @@ pub fn subscribe(call: &mut Call<'_, '_>, names: Arguments<'_>, syntax: Syntax) 
     let most = call.intake.node.config.max_backend_subscriptions;
     for name in names {
         let before = call.intake.subscription_count();
-        (call.intake.subscribe(Pattern::verbatim(name, syntax), most))
-            .map_err(|why| format!("ERR {}: {}", why.code.name(), why.message))?;
+        (call.intake.subscribe(Pattern::verbatim(name, syntax), most)).map_err(as_error)?;
         acknowledge(call, "subscribe", syntax, Some(name), before);
     }
     Ok(())
@@ -123,6 +119,10 @@ pub fn count(call: &mut Call<'_, '_>, names: Arguments<'_>, syntax: Syntax) -> O
 pub fn count_patterns(call: &mut Call<'_, '_>, _: Arguments<'_>) -> Outcome {
     ask(call, Query::Patterns);
     Ok(())
+}
+
+fn as_error(why: Rejection) -> String {
+    format!("ERR {}: {}", why.code.name(), why.message)
 }
 
 fn ask(call: &mut Call<'_, '_>, query: Query) {

@@ -11,6 +11,13 @@ pub fn is_allowed(origin: &[u8], listed: &[String]) -> bool {
         || str::from_utf8(origin).ok().and_then(host).is_some_and(is_loopback)
 }
 
+/// Whether the page came from the host that the request is for. That proves nothing without auth,
+/// since a stranger's domain can be made to resolve to this machine.
+pub fn is_own(origin: &[u8], host: &[u8]) -> bool {
+    let authority = origin.strip_prefix(b"https://").or(origin.strip_prefix(b"http://"));
+    authority.is_some_and(|authority| authority.eq_ignore_ascii_case(host))
+}
+
 /// `null` is the origin of a page that was opened from a file.
 pub fn is_well_formed(entry: &str) -> bool {
     matches!(entry, "*" | "null") || host(entry.trim_end_matches('/')).is_some()

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::Error;
+use crate::server::Error;
 
 /// An address to listen on, as the operator knows it.
 pub struct Exposure {
@@ -10,21 +10,19 @@ pub struct Exposure {
     pub address: SocketAddr,
     /// What anyone who reaches it could do.
     pub risk: &'static str,
-    /// If it can have a key: the flag for that, and whether one was given.
-    pub key: Option<(&'static str, bool)>,
+    /// The flag that would guard it, and whether it is guarded.
+    pub key: (&'static str, bool),
 }
 
 impl Exposure {
     pub fn check(self, allow_anonymous: bool) -> Result<(), Error> {
-        let Self { flag, address, risk, key } = self;
-        let has_key = key.is_some_and(|(_, is_given)| is_given);
+        let Self { flag, address, risk, key: (key_flag, has_key) } = self;
         if address.ip().to_canonical().is_loopback() || has_key || allow_anonymous {
             return Ok(());
         }
-        let add_key = key.map(|(flag, _)| format!("--{flag}, or ")).unwrap_or_default();
         Err(Error::Config(format!(
             "--{flag} {address} is not a loopback address, and anyone who reaches it could {risk}; \
-             add {add_key}--allow-anonymous if that is intended"
+             add --{key_flag}, or --allow-anonymous if that is intended"
         )))
     }
 }

@@ -1,0 +1,39 @@
+//! What every client command takes.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::access::TrustOptions;
+use super::{Failure, secrets};
+use crate::Secret;
+use crate::client::{Connection, ServerUrl};
+use crate::cluster::read_trust;
+
+#[derive(Args)]
+pub struct ClientOptions {
+    /// The server, as ws:// or wss://. Without auth, add ?client=NAME to go by a name
+    #[arg(
+        long,
+        env = "FANFARE_URL",
+        default_value = "ws://127.0.0.1:6020",
+        hide_env_values = true
+    )]
+    url: ServerUrl,
+    /// The client's token, if the server has auth; `fanfare token` makes one
+    #[arg(long, env = "FANFARE_TOKEN", value_name = "JWT", hide_env_values = true)]
+    token: Option<Secret>,
+    /// A file with that token
+    #[arg(long, env = "FANFARE_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub trust: TrustOptions,
+}
+
+impl ClientOptions {
+    pub fn connect(&self) -> Result<Connection, Failure> {
+        let tokens = secrets::read("token", self.token.as_slice(), self.token_file.as_slice())?;
+        let trust = read_trust(self.trust.tls_ca.as_deref()).map_err(Failure::Usage)?;
+        Ok(Connection::open(&self.url, tokens.first(), &trust)?)
+    }
+}

@@ -1,0 +1,42 @@
+//! TLS, by `rustls`: who we are, whom we trust, and one connection's records.
+
+mod identity;
+mod session;
+mod trust;
+
+pub use identity::{Identity, parse_certificates};
+pub use session::Session;
+pub use trust::Trust;
+
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+
+/// Why a session cannot go on. It is safe to log.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Fault {
+    #[error("the other side does not speak TLS")]
+    NotTls,
+    #[error("{0}")]
+    Excessive(&'static str),
+    #[error("{0}; check that --tls-ca vouches for its certificate, under the name that is dialed")]
+    Untrusted(rustls::Error),
+    #[error("TLS failed: {0}")]
+    Broken(rustls::Error),
+    #[error("{0:?} is no name that a certificate can have")]
+    BadName(String),
+}
+
+impl From<rustls::Error> for Fault {
+    fn from(error: rustls::Error) -> Self {
+        match error {
+            rustls::Error::InvalidCertificate(_) => Fault::Untrusted(error),
+            _ => Fault::Broken(error),
+        }
+    }
+}
+
+pub fn provider() -> Arc<CryptoProvider> {
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is quick to build")]
+    Arc::new(rustls::crypto::ring::default_provider())
+}

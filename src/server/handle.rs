@@ -1,0 +1,57 @@
+//! What other threads can do to a running server.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::access::Credentials;
+use super::node::Phase;
+use super::{Config, Error, Node};
+
+/// Controls a [`Server`](super::Server) from another thread. Nothing here waits for it.
+///
+/// ```
+/// let mut config = fanfare::Config::default();
+/// config.listen = "127.0.0.1:0".parse()?;
+/// config.api_key = vec!["old".into()];
+/// let server = fanfare::Server::start(config.clone())?;
+/// let handle = server.handle();
+///
+/// config.api_key.push("new".into());
+/// handle.reload(&config)?;
+///
+/// handle.drain();
+/// server.wait()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Handle(pub(super) Arc<Node>);
+
+impl Handle {
+    /// Takes the keys, the rules for tokens and the certificates of `config`, and reads their files
+    /// again. Its other settings are ignored, and no connection is dropped. After an error, all that
+    /// was in force still is.
+    pub fn reload(&self, config: &Config) -> Result<(), Error> {
+        self.0.config.validate_successor(config)?;
+        self.0.credentials.set(Credentials::load(config).map_err(Error::Config)?);
+        self.0.cluster_keys.set(config.cluster_key.clone());
+        config.warn_of_doubts();
+        Ok(())
+    }
+
+    /// Begins to stop it gently. It is unready but serves for [`Config::drain_delay`]. Then it closes
+    /// its connections over [`Config::drain_time`], each once its requests have ended.
+    pub fn drain(&self) {
+        self.0.enter(Phase::Unready);
+    }
+
+    /// Begins to close every connection at once.
+    pub fn stop(&self) {
+        self.0.stop();
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,191 @@
+//! The checks that settings pass at the start, and again when keys are reloaded.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::access::origin;
+use super::doors::Entrance;
+use super::redaction::Redactor;
+use super::{Config, Error, Exposure};
+use crate::cluster::Roles;
+use crate::message::MOST_PAYLOAD_BYTES;
+use crate::topic;
+
+const MOST_CORES: usize = 1024;
+const SMALLEST_MEMORY_LIMIT: usize = 1 << 20;
+const LONGEST_TIME: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+/// The size of the digest. A shorter secret can be found from one token, by guessing.
+const SOUND_SECRET_BYTES: usize = 32;
+
+impl Config {
+    pub(super) fn validate(&self) -> Result<(), Error> {
+        for (entrance, address) in self.listeners() {
+            let (has_auth, anything) = (self.has_auth(), "publish and subscribe");
+            let (flag, risk, key) = match entrance {
+                Entrance::Web => ("listen", anything, ("token-secret and --api-key", has_auth)),
+                Entrance::Redis => ("redis-listen", anything, ("api-key", has_auth)),
+                Entrance::Fluent => {
+                    ("fluent-listen", "publish", ("fluent-key", self.guards_fluent()))
+                }
+                _ => ("cluster-listen", "publish", ("cluster-key", !self.cluster_key.is_empty())),
+            };
+            Exposure { flag, address, risk, key }.check(self.allow_anonymous)?;
+            if entrance == Entrance::Cluster {
+                self.validate_links(address)?;
+            }
+        }
+        require(self.cores.is_none_or(|cores| (1..=MOST_CORES).contains(&cores)), || {
+            format!("--cores must be from 1 to {MOST_CORES}")
+        })?;
+        if let Some(room) = &self.default_room {
+            topic::check_publishable(room.as_bytes()).map_err(|why| {
+                Error::Config(format!("--default-room {room:?} is no topic: {why}"))
+            })?;
+        }
+        for allowed in &self.allow_origin {
+            require(origin::is_well_formed(allowed), || {
+                format!("--allow-origin {allowed:?} must look like https://example.com, or be *")
+            })?;
+        }
+        let has_cluster_flag =
+            self.cluster_listen.is_some() || self.advertise.is_some() || self.role != Roles::Both;
+        require(self.cluster.is_some() || !has_cluster_flag, || {
+            "--cluster-listen, --advertise and --role need --cluster".into()
+        })?;
+        Redactor::new(self).map_err(Error::Config)?;
+        self.validate_keys()?;
+        self.validate_amounts()?;
+        self.validate_times()
+    }
+
+    fn validate_links(&self, address: SocketAddr) -> Result<(), Error> {
+        self.cluster_url()?;
+        require(!self.has_auth() || !self.cluster_key.is_empty() || self.allow_anonymous, || {
+            "auth is on, but anyone could link to this worker; add --cluster-key, or \
+             --allow-anonymous if that is intended"
+                .into()
+        })?;
+        require(self.advertise.is_some() || !address.ip().is_unspecified(), || {
+            format!("others cannot dial {}; name this machine with --advertise", address.ip())
+        })?;
+        let advertised = self.advertised(address);
+        let is_dialable = advertised.rsplit_once(':').is_some_and(|(host, port)| {
+            let is_host = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:[]%".contains(&byte);
+            (1..=255).contains(&host.len())
+                && host.bytes().all(is_host)
+                && port.parse::<u16>().is_ok()
+        });
+        require(is_dialable, || "--advertise must be a host, with or without a port".into())?;
+        require(self.role.is_gateway() || self.redis_listen.is_none(), || {
+            "--role router has no clients, so it takes no --redis-listen".into()
+        })
+    }
+
+    fn validate_keys(&self) -> Result<(), Error> {
+        for (flag, keys) in [
+            ("token-secret", &self.token_secret),
+            ("api-key", &self.api_key),
+            ("fluent-key", &self.fluent_key),
+            ("cluster-key", &self.cluster_key),
+        ] {
+            require(keys.iter().all(|key| !key.reveal().is_empty()), || {
+                format!("--{flag} is empty")
+            })?;
+        }
+        let has_token_rule = self.token_audience.is_some() || self.token_issuer.is_some();
+        require(self.takes_tokens() || !has_token_rule, || {
+            "--token-audience and --token-issuer need --token-secret or --token-public-key".into()
+        })?;
+        require(self.fluent_key.is_empty() || self.fluent_listen.is_some(), || {
+            "--fluent-key needs --fluent-listen".into()
+        })?;
+        require(self.tls_cert.is_some() == self.tls_key.is_some(), || {
+            "--tls-cert and --tls-key need each other".into()
+        })?;
+        require(self.tls_cert.is_some() || self.tls_on.is_empty(), || {
+            "--tls-on needs --tls-cert and --tls-key".into()
+        })
+    }
+
+    /// Says what is allowed, but is unlikely to be meant.
+    pub(super) fn warn_of_doubts(&self) {
+        if self.token_secret.iter().any(|secret| secret.reveal().len() < SOUND_SECRET_BYTES) {
+            tracing::warn!("a --token-secret of under {SOUND_SECRET_BYTES} bytes can be guessed");
+        }
+        for (is_shut, flag, who) in [
+            (!self.takes_tokens(), "token-secret or --token-public-key", "client"),
+            (self.api_key.is_empty() && self.redis_listen.is_some(), "api-key", "Redis client"),
+            (
+                self.fluent_key.is_empty() && self.fluent_listen.is_some(),
+                "fluent-key",
+                "Fluent sender",
+            ),
+        ] {
+            if is_shut && self.has_auth() {
+                tracing::warn!("auth is on, so without --{flag} no {who} can sign in");
+            }
+        }
+    }
+
+    /// Checks the settings that are to replace these, of which only keys and certificates are taken.
+    pub(super) fn validate_successor(&self, next: &Config) -> Result<(), Error> {
+        next.validate()?;
+        let guards = |config: &Config| {
+            [
+                ("auth", config.has_auth()),
+                ("--fluent-key", config.guards_fluent()),
+                ("--cluster-key", !config.cluster_key.is_empty()),
+                ("TLS", config.tls_cert.is_some()),
+            ]
+        };
+        guards(self).into_iter().zip(guards(next)).try_for_each(|((what, was_on), (_, is_on))| {
+            require(was_on == is_on, || format!("only a restart can turn {what} on or off"))
+        })
+    }
+
+    fn validate_amounts(&self) -> Result<(), Error> {
+        for (flag, is_zero) in [
+            ("max-message", self.max_message == 0),
+            ("max-backlog", self.max_backlog == 0),
+            ("max-connections", self.max_connections == Some(0)),
+            ("max-subscriptions", self.max_subscriptions == 0),
+            ("max-backend-subscriptions", self.max_backend_subscriptions == 0),
+            ("max-publish-rate", self.max_publish_rate == Some(0)),
+            ("max-requests", self.max_requests == 0),
+        ] {
+            require(!is_zero, || format!("--{flag} must be more than 0"))?;
+        }
+        require(self.max_message <= MOST_PAYLOAD_BYTES, || {
+            format!("--max-message must be at most {}MiB", MOST_PAYLOAD_BYTES >> 20)
+        })?;
+        require(self.memory_limit >= SMALLEST_MEMORY_LIMIT.max(2 * self.max_message), || {
+            "--memory-limit must be at least 1MiB, and at least twice --max-message".into()
+        })
+    }
+
+    fn validate_times(&self) -> Result<(), Error> {
+        for (flag, time) in [
+            ("max-delay", self.max_delay),
+            ("drain-delay", self.drain_delay),
+            ("drain-time", self.drain_time),
+        ] {
+            require(time <= LONGEST_TIME, || format!("--{flag} must be at most a year"))?;
+        }
+        for (flag, time) in [
+            ("write-timeout", self.write_timeout),
+            ("ping-interval", self.ping_interval),
+            ("ping-timeout", self.ping_timeout),
+            ("handshake-timeout", self.handshake_timeout),
+            ("request-timeout", self.request_timeout),
+        ] {
+            require(!time.is_zero() && time <= LONGEST_TIME, || {
+                format!("--{flag} must be more than 0, and at most a year")
+            })?;
+        }
+        Ok(())
+    }
+}
+
+fn require(condition: bool, message: impl FnOnce() -> String) -> Result<(), Error> {
+    if condition { Ok(()) } else { Err(Error::Config(message())) }
+}
