@@ -9,7 +9,7 @@ use clap::{Args, Parser};
 use crate::contender::{Contender, Programs, ServerKind};
 use crate::runner::Experiment;
 use crate::workload::{self, Name, Workload};
-use crate::{cluster, flamegraph, floor, launch, suite};
+use crate::{cluster, flamegraph, floor, launch, soak, suite};
 
 /// Fanfare's load client, floor server and benchmark runner.
 #[derive(Parser)]
@@ -23,6 +23,8 @@ pub enum Command {
     Suite(suite::Options),
     /// Measure the producer in about a minute, and show each figure beside its target
     Cluster(cluster::Options),
+    /// Keep healthy and faulty clients on a server for ten minutes, and check for losses and leaks
+    Soak(soak::Options),
     /// Write the suite's tables and charts again, from its JSON
     Draw(suite::Output),
     /// Draw a flame graph of the `perf script` output on standard input

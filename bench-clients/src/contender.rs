@@ -1,6 +1,6 @@
 //! The servers that can be measured, and how each is started.
 
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use crate::launch;
 use crate::protocol::{Framed, FramedCalls, Nats, NatsCalls, Protocol, Resp};
 use crate::runner::Experiment;
 use crate::server::{Announcement, ServerProcess};
-use crate::system::Cpus;
+use crate::system::{self, Cpus};
 use crate::workload::Workload;
 
 pub const ANY_LOOPBACK_PORT: &str = "127.0.0.1:0";
@@ -218,6 +218,19 @@ impl Contender {
     fn serve(&self, command: &mut Command, backend: &str) {
         command.args(["serve", "--listen", ANY_LOOPBACK_PORT, "--backend", backend]);
         isolate(command);
+    }
+}
+
+/// Starts Fanfare on every CPU, and gives the first address that it listens on.
+pub fn start_fanfare(program: &Path, arguments: &[&str]) -> Result<(ServerProcess, SocketAddr)> {
+    let mut command = launch::command(program, &system::allowed_cpus()?);
+    command.args(arguments).args(["--listen", ANY_LOOPBACK_PORT]);
+    isolate(&mut command);
+    let process =
+        ServerProcess::start(command, Announcement { marker: "listening", address: None })?;
+    match process.wait_until_listening() {
+        Ok(address) => Ok((process, address)),
+        Err(error) => Err(process.explain(error)),
     }
 }
 

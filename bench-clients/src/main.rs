@@ -17,6 +17,7 @@ mod report;
 mod results;
 mod runner;
 mod server;
+mod soak;
 mod stream;
 mod suite;
 mod system;
@@ -57,6 +58,7 @@ fn main() -> ExitCode {
         }
         Command::Suite(options) => suite::run(&options),
         Command::Cluster(options) => cluster::run(&options),
+        Command::Soak(options) => soak::run(&options),
         Command::Draw(output) => suite::draw(&output),
         Command::Flamegraph(options) => flamegraph::draw(&options),
         Command::Floor(options) => floor::serve(&options),

@@ -45,6 +45,7 @@ impl ServerProcess {
         self.child.id()
     }
 
+    /// For a server with several addresses, each call gives the next that it logged.
     pub fn wait_until_listening(&self) -> Result<SocketAddr> {
         let address = self.address.recv_timeout(START_TIMEOUT).ok();
         let address = address.context("the server logged no address that it listens on")?;

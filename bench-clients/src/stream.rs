@@ -30,6 +30,11 @@ impl Stream {
         Ok(Self { socket, unfinished: Vec::new(), unsent: Vec::new() })
     }
 
+    /// Makes the poller report input that an earlier event was ignored for.
+    pub fn report_again(&mut self, registry: &Registry, token: Token) -> Result<()> {
+        Ok(registry.reregister(&mut self.socket, token, Interest::READABLE | Interest::WRITABLE)?)
+    }
+
     pub fn read<'a>(&mut self, event: &Event, buffer: &'a mut [u8]) -> Result<Option<Input<'a>>> {
         let kept_bytes = self.unfinished.len();
         ensure!(kept_bytes < buffer.len(), "a frame exceeds {} bytes", buffer.len());

@@ -101,11 +101,23 @@ pub fn describe_machine() -> String {
 
 /// `smaps_rollup` walks the page tables, where `status` may lag by a batch of pages for each CPU.
 pub fn resident_bytes(process_id: u32) -> Result<u64> {
-    let path = format!("/proc/{process_id}/smaps_rollup");
+    memory_bytes(&format!("/proc/{process_id}/smaps_rollup"), "Rss:")
+}
+
+pub fn peak_resident_bytes(process_id: u32) -> Result<u64> {
+    memory_bytes(&format!("/proc/{process_id}/status"), "VmHWM:")
+}
+
+fn memory_bytes(path: &str, label: &str) -> Result<u64> {
     let unreadable = || format!("cannot read resident memory from {path}");
-    let text = fs::read_to_string(&path).with_context(unreadable)?;
-    let line = text.lines().find_map(|line| line.strip_prefix("Rss:"));
+    let text = fs::read_to_string(path).with_context(unreadable)?;
+    let line = text.lines().find_map(|line| line.strip_prefix(label));
     Ok(line.and_then(first_number).with_context(unreadable)? * 1024)
+}
+
+pub fn open_descriptors(process_id: u32) -> Result<usize> {
+    let path = format!("/proc/{process_id}/fd");
+    Ok(fs::read_dir(&path).with_context(|| format!("cannot list {path}"))?.count())
 }
 
 fn first_number(text: &str) -> Option<u64> {

@@ -13,7 +13,7 @@ use crate::stream::Stream;
 use crate::workload::Workload;
 
 /// Handshakes in flight. This fits the smallest common accept queue, whose overflow costs a second.
-const WAVE_SIZE: usize = 128;
+pub const WAVE_SIZE: usize = 128;
 const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: usize = 4096;
 
@@ -56,6 +56,16 @@ pub fn open_all(
         }
     }
     Ok(streams)
+}
+
+/// Gives a blocking socket whose handshake is done.
+pub fn open_one(address: SocketAddr, protocol: &dyn Protocol, role: &Role) -> Result<TcpStream> {
+    let mut socket = dial(address)?;
+    for exchange in protocol.handshake(role) {
+        socket.write_all(&exchange.request)?;
+        read_answer(&mut socket, &exchange)?;
+    }
+    Ok(socket)
 }
 
 pub fn dial(address: SocketAddr) -> Result<TcpStream> {

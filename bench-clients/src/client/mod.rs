@@ -17,7 +17,7 @@ use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerF
 use crate::protocol::Protocol;
 use crate::stream::{READ_BUFFER_BYTES, Stream};
 use crate::workload::Workload;
-pub use connect::{dial, read_answer};
+pub use connect::{WAVE_SIZE, dial, open_one, read_answer};
 
 pub use pass::{Pass, Rules};
 pub use plan::{NUMBER_DIGITS, Plan};

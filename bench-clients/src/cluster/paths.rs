@@ -1,7 +1,6 @@
 //! The two ways from a publisher to a subscriber on each worker, as running processes.
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
 
 use anyhow::Result;
 use fanfare::{Confirm, Producer};
@@ -11,9 +10,9 @@ use super::confirms::link_addresses;
 use super::payload::{Payload, TOPIC};
 use super::redis::{RedisPublisher, WINDOW};
 use super::subscriber::Subscriber;
-use crate::contender::{self, ANY_LOOPBACK_PORT, Programs};
+use crate::contender::{self, ANY_LOOPBACK_PORT, Programs, start_fanfare};
 use crate::protocol::{Framed, Resp};
-use crate::server::{Announcement, ServerProcess};
+use crate::server::ServerProcess;
 use crate::{launch, system};
 
 pub struct Path {
@@ -38,7 +37,7 @@ pub struct Relay {
 
 impl Path {
     pub fn direct(programs: &Programs) -> Result<Self> {
-        let (centre, address) = start_fanfare(programs, &["master"])?;
+        let (centre, address) = start_fanfare(&programs.fanfare, &["master"])?;
         let url = format!("master://{address}");
         let (workers, subscribers) = start_workers(programs, &["--cluster", &url])?;
         link_addresses(&url)?;
@@ -101,20 +100,8 @@ fn start_workers(
 ) -> Result<(Vec<ServerProcess>, Vec<Subscriber<Framed>>)> {
     let arguments = [&["serve", "--cores", "1", "--no-pin", "--backend", "mio"], flags].concat();
     let start = |_| {
-        let (worker, address) = start_fanfare(programs, &arguments)?;
+        let (worker, address) = start_fanfare(&programs.fanfare, &arguments)?;
         Ok((worker, Subscriber::open(address, Framed::Rooms)?))
     };
     (0..WORKERS).map(start).collect()
-}
-
-fn start_fanfare(programs: &Programs, arguments: &[&str]) -> Result<(ServerProcess, SocketAddr)> {
-    let mut command = launch::command(&programs.fanfare, &system::allowed_cpus()?);
-    command.args(arguments).args(["--listen", ANY_LOOPBACK_PORT]);
-    contender::isolate(&mut command);
-    let process =
-        ServerProcess::start(command, Announcement { marker: "listening", address: None })?;
-    match process.wait_until_listening() {
-        Ok(address) => Ok((process, address)),
-        Err(error) => Err(process.explain(error)),
-    }
 }

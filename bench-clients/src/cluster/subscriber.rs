@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpStream};
 use anyhow::{Context, Result, ensure};
 
 use super::payload;
-use crate::client::{dial, read_answer};
+use crate::client::open_one;
 use crate::protocol::{Protocol, Role};
 
 const READ_BYTES: usize = 256 << 10;
@@ -20,11 +20,7 @@ pub struct Subscriber<P> {
 
 impl<P: Protocol> Subscriber<P> {
     pub fn open(address: SocketAddr, protocol: P) -> Result<Self> {
-        let mut socket = dial(address)?;
-        for exchange in protocol.handshake(&Role { topics: vec![0], publishes: false }) {
-            socket.write_all(&exchange.request)?;
-            read_answer(&mut socket, &exchange)?;
-        }
+        let socket = open_one(address, &protocol, &Role { topics: vec![0], publishes: false })?;
         Ok(Self { protocol, socket, buffer: vec![0; READ_BYTES], kept_bytes: 0 })
     }
 

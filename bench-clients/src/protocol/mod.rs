@@ -2,6 +2,7 @@
 
 mod calls;
 mod framed;
+mod http;
 mod nats;
 mod resp;
 
@@ -11,6 +12,7 @@ use anyhow::Result;
 
 pub use calls::{FramedCalls, NatsCalls};
 pub use framed::Framed;
+pub use http::Http;
 pub use nats::Nats;
 pub use resp::Resp;
 
@@ -30,7 +32,7 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    fn new(request: impl Into<Vec<u8>>, ending: impl Into<Vec<u8>>) -> Self {
+    pub fn new(request: impl Into<Vec<u8>>, ending: impl Into<Vec<u8>>) -> Self {
         Self { request: request.into(), ending: ending.into(), proof: Vec::new() }
     }
 }

@@ -72,6 +72,16 @@ fn resp() {
 }
 
 #[test]
+fn server_sent_events() {
+    let chunk = |event: &str| format!("{:x}\r\n{event}\n\n\r\n", event.len() + 2);
+    let message = |body| chunk(&format!(r#"data: {{"t":"x","b":"{body}"}}"#));
+    let traffic = [chunk(": subscribed"), message("ab"), message("cd"), message("efg")].concat();
+    assert!(check(&Http, traffic.as_bytes(), 1).is_empty());
+    assert_refused(&Http, chunk("event: close\ndata: slow").as_bytes(), "slow");
+    assert_refused(&Http, b"0\r\n\r\n", "ended");
+}
+
+#[test]
 fn nats() {
     let traffic = b"MSG x 0 2\r\nab\r\nMSG x 0 2\r\ncd\r\nPING\r\nMSG x 0 3\r\nefg\r\n";
     assert_eq!(check(&Nats, traffic, 1), b"PONG\r\n");
