@@ -12,7 +12,7 @@ WORKLOAD ?= burst
 SERVER ?= fanfare
 CHECKS ?= $(wildcard interop/*.test.js clients/js/test/*.test.js)
 
-.PHONY: help run cluster build test lint lint-rust lint-js interop soak need-cargo need-node
+.PHONY: help run cluster build test lint lint-rust lint-js interop soak fuzz need-cargo need-node
 .PHONY: bench bench-cluster bench-quick bench-draw bench-build bench-peers flamegraph perf-stat
 
 help: ## List the targets
@@ -52,6 +52,9 @@ interop: need-cargo $(NODE_MODULES) ## Install outside programs and check agains
 soak: need-cargo ## Check for losses and leaks under ten minutes of faults; ARGS='--seconds 60' is shorter
 	cargo build --release --locked --package fanfare --package bench-clients --features '$(FEATURES)'
 	$(BENCH) soak --fanfare "$(TARGET)/release/fanfare" $(ARGS)
+
+fuzz: need-cargo ## Run the fuzzers; ARGS goes to fuzz/run.sh
+	fuzz/run.sh $(ARGS)
 
 bench: bench-peers bench-build ## Compare with Redis, NATS, uWebSockets and Socket.IO; PARTS=growth picks a part
 	$(BENCH) suite $(PARTS) $(BENCH_PROGRAMS) --out "$(TARGET)/bench"
