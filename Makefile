@@ -13,7 +13,7 @@ SERVER ?= fanfare
 CHECKS ?= $(wildcard interop/*.test.js clients/js/test/*.test.js)
 
 .PHONY: help run cluster build test lint lint-rust lint-js interop soak fuzz need-cargo need-node
-.PHONY: bench bench-cluster bench-quick bench-draw bench-build bench-peers flamegraph perf-stat
+.PHONY: bench bench-cluster bench-quick bench-tls bench-draw bench-build bench-peers flamegraph perf-stat
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -69,6 +69,9 @@ bench-draw: bench-build ## Write the tables and charts of `make bench` again, fr
 bench-quick: need-cargo ## Measure burst, ticker and idle against the floor
 	cargo build --release --locked --package fanfare --package bench-clients
 	$(BENCH) quick $(BENCH_PROGRAMS)
+
+bench-tls: bench-build ## Measure burst, ticker, lone and idle with and without TLS; ARGS=--io-uring
+	$(BENCH) tls $(BENCH_PROGRAMS) $(ARGS)
 
 flamegraph: bench-build ## Draw a flame graph; WORKLOAD=burst SERVER=fanfare ARGS='--messages 32'
 	perf/flamegraph.sh $(WORKLOAD) $(SERVER) $(ARGS)

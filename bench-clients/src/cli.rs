@@ -9,7 +9,7 @@ use clap::{Args, Parser};
 use crate::contender::{Contender, Programs, ServerKind};
 use crate::runner::Experiment;
 use crate::workload::{self, Name, Workload};
-use crate::{cluster, flamegraph, floor, launch, soak, suite};
+use crate::{cluster, flamegraph, floor, launch, soak, suite, tls_cost};
 
 /// Fanfare's load client, floor server and benchmark runner.
 #[derive(Parser)]
@@ -23,6 +23,8 @@ pub enum Command {
     Suite(suite::Options),
     /// Measure the producer in about a minute, and show each figure beside its target
     Cluster(cluster::Options),
+    /// Run burst, ticker, lone and idle with and without TLS, and show the figures side by side
+    Tls(tls_cost::Options),
     /// Keep healthy and faulty clients on a server for ten minutes, and check for losses and leaks
     Soak(soak::Options),
     /// Write the suite's tables and charts again, from its JSON
@@ -38,7 +40,7 @@ pub enum Command {
 #[derive(Args)]
 pub struct CommonOptions {
     #[command(flatten)]
-    programs: Programs,
+    pub programs: Programs,
     /// Also write every run, the medians and the verdicts to this file
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,

@@ -15,6 +15,7 @@ use crate::protocol::{Framed, FramedCalls, Nats, NatsCalls, Protocol, Resp};
 use crate::runner::Experiment;
 use crate::server::{Announcement, ServerProcess};
 use crate::system::{self, Cpus};
+use crate::tls::Certificate;
 use crate::workload::Workload;
 
 pub const ANY_LOOPBACK_PORT: &str = "127.0.0.1:0";
@@ -31,6 +32,8 @@ pub enum ServerKind {
     Floor,
     Fanfare,
     FanfareUring,
+    FanfareTls,
+    FanfareTlsUring,
     FanfareResp,
     FanfareRespUring,
     Redis,
@@ -41,10 +44,15 @@ pub enum ServerKind {
 
 impl ServerKind {
     pub fn is_fanfare(self) -> bool {
-        matches!(
-            self,
-            Self::Fanfare | Self::FanfareUring | Self::FanfareResp | Self::FanfareRespUring
-        )
+        self.is_fanfare_websocket() || matches!(self, Self::FanfareResp | Self::FanfareRespUring)
+    }
+
+    fn is_fanfare_websocket(self) -> bool {
+        self.has_tls() || matches!(self, Self::Fanfare | Self::FanfareUring)
+    }
+
+    pub fn has_tls(self) -> bool {
+        matches!(self, Self::FanfareTls | Self::FanfareTlsUring)
     }
 
     /// Whether some workloads would take it minutes.
@@ -61,10 +69,13 @@ impl ServerKind {
         match self {
             Self::Nats if workload.in_flight().is_some() => &NatsCalls,
             _ if workload.in_flight().is_some() => &FramedCalls,
-            Self::Fanfare | Self::FanfareUring if workload.topics_per_subscriber > 1 => {
-                &Framed::Json
-            }
-            Self::Floor | Self::Fanfare | Self::FanfareUring | Self::Uws => &Framed::Rooms,
+            _ if self.is_fanfare_websocket() && workload.topics_per_subscriber > 1 => &Framed::Json,
+            Self::Floor
+            | Self::Fanfare
+            | Self::FanfareUring
+            | Self::FanfareTls
+            | Self::FanfareTlsUring
+            | Self::Uws => &Framed::Rooms,
             Self::FanfareResp | Self::FanfareRespUring | Self::Redis => &Resp,
             Self::Nats => &Nats,
             Self::Socketio => &Framed::SocketIo,
@@ -155,7 +166,7 @@ impl Contender {
         };
         ensure!(self.program.is_file(), "there is no {}: {remedy}", self.program.display());
         let can_run = match self.kind {
-            ServerKind::Fanfare | ServerKind::FanfareUring | ServerKind::Nats => true,
+            kind if kind.is_fanfare_websocket() || kind == ServerKind::Nats => true,
             _ if workload.in_flight().is_some() => false,
             kind => kind != ServerKind::Floor || workload.topics_per_subscriber == 1,
         };
@@ -180,7 +191,12 @@ impl Contender {
         Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     }
 
-    pub fn start(&self, workload: &Workload, cpus: Cpus) -> Result<ServerProcess> {
+    pub fn start(
+        &self,
+        workload: &Workload,
+        cpus: Cpus,
+        certificate: Option<&Certificate>,
+    ) -> Result<ServerProcess> {
         let mut command = launch::command(&self.program, &[cpus.server, cpus.client][..self.cores]);
         let mut announcement = Announcement { marker: "listening", address: None };
         match self.kind {
@@ -190,8 +206,10 @@ impl Contender {
                 command.arg(format!("--first={}", self.warm_up_messages.max(1)));
                 command.args(workload.floor_flush_every.map(|n| format!("--flush-every={n}")));
             }
-            ServerKind::Fanfare => self.serve(&mut command, "mio"),
-            ServerKind::FanfareUring => self.serve(&mut command, "io-uring"),
+            ServerKind::Fanfare | ServerKind::FanfareTls => self.serve(&mut command, "mio"),
+            ServerKind::FanfareUring | ServerKind::FanfareTlsUring => {
+                self.serve(&mut command, "io-uring")
+            }
             ServerKind::FanfareResp | ServerKind::FanfareRespUring => {
                 let is_mio = self.kind == ServerKind::FanfareResp;
                 self.serve(&mut command, if is_mio { "mio" } else { "io-uring" });
@@ -210,6 +228,9 @@ impl Contender {
                 // The heap is where its backlog is kept.
                 command.args(["--max-old-space-size=8192", &format!("{PEERS}/socketio.js")]);
             }
+        }
+        if let Some(certificate) = certificate {
+            certificate.give_to(&mut command);
         }
         command.args(&self.arguments);
         ServerProcess::start(command, announcement)

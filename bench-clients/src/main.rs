@@ -22,6 +22,8 @@ mod stream;
 mod suite;
 mod system;
 mod target;
+mod tls;
+mod tls_cost;
 mod websocket;
 mod workload;
 
@@ -32,32 +34,34 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 
 use cli::Command;
+use results::Results;
 use runner::{Experiment, Runner};
 
 fn compare(
     experiments: &[Experiment],
     observer: Option<PathBuf>,
     json: Option<PathBuf>,
+    conclude: fn(&Results) -> String,
 ) -> Result<()> {
     let results = Runner::new(experiments, observer)?.run(experiments, json.as_ref())?;
-    print!(
-        "{}{}{}",
-        report::setting(&results),
-        report::details(&results),
-        report::verdicts(&results)
-    );
+    print!("{}{}{}", report::setting(&results), report::details(&results), conclude(&results));
     ensure!(results.failures.is_empty(), "these runs failed: {}", results.failures.join(", "));
     Ok(())
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
-        Command::Quick(options) => compare(&options.experiments(), None, options.json),
+        Command::Quick(options) => {
+            compare(&options.experiments(), None, options.json, report::verdicts)
+        }
         Command::Run(options) => {
-            compare(&options.experiments(), options.observer, options.common.json)
+            compare(&options.experiments(), options.observer, options.common.json, report::verdicts)
         }
         Command::Suite(options) => suite::run(&options),
         Command::Cluster(options) => cluster::run(&options),
+        Command::Tls(options) => {
+            compare(&options.experiments(), None, options.common.json, tls_cost::summary)
+        }
         Command::Soak(options) => soak::run(&options),
         Command::Draw(output) => suite::draw(&output),
         Command::Flamegraph(options) => flamegraph::draw(&options),

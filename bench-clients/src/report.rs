@@ -8,7 +8,7 @@ use crate::results::{Comparison, Results, Series};
 use crate::system::Cpus;
 
 /// A column of a table: its title, its decimal places, and how to read it.
-type Figure = (&'static str, usize, fn(&Measurement) -> f64);
+pub type Figure = (&'static str, usize, fn(&Measurement) -> f64);
 
 const TRAFFIC_FIGURES: &[Figure] = &[
     ("server CPU, ms", 1, |run| run.server_cpu_ms),

@@ -14,6 +14,7 @@ use crate::results::{Comparison, Results, Series};
 use crate::server::ServerProcess;
 use crate::system::{self, Cpus, ThreadTimes};
 use crate::target::BURST_WALL_BELOW_SOCKET_IO;
+use crate::tls::Certificate;
 use crate::workload::{Publishers, SETTLE_TIME, Workload};
 
 /// For standard streams, the poller, a timer and files in `/proc`.
@@ -23,6 +24,16 @@ const SPARE_DESCRIPTORS: usize = 32;
 pub struct Experiment {
     pub workload: Workload,
     pub contenders: Vec<Contender>,
+}
+
+impl Experiment {
+    pub fn shrink(&mut self, divisor: usize) {
+        self.workload.subscribers = self.workload.subscribers.div_ceil(divisor);
+        self.workload.messages = self.workload.messages.div_ceil(divisor);
+        for contender in &mut self.contenders {
+            contender.warm_up_messages = contender.warm_up_messages.div_ceil(divisor);
+        }
+    }
 }
 
 pub struct Runner {
@@ -124,9 +135,10 @@ impl Runner {
         label: &str,
     ) -> Result<Measurement> {
         self.progress.set_message(label.to_owned());
-        let server = contender.start(workload, self.cpus)?;
+        let certificate = contender.kind.has_tls().then(Certificate::generate).transpose()?;
+        let server = contender.start(workload, self.cpus, certificate.as_ref())?;
         let run = self
-            .measure(&server, contender, workload, round)
+            .measure(&server, certificate.as_ref(), contender, workload, round)
             .map_err(|error| server.explain(error))
             .with_context(|| label.to_owned())?;
         self.progress.inc(1);
@@ -142,6 +154,7 @@ impl Runner {
     fn measure(
         &self,
         server: &ServerProcess,
+        certificate: Option<&Certificate>,
         contender: &Contender,
         workload: &Workload,
         round: u64,
@@ -151,13 +164,13 @@ impl Runner {
         // One connection pages in the server's code and shared buffers, which are no cost of the rest.
         let lone_subscriber =
             Workload { subscribers: 1, publishers: Publishers::Members, ..*workload };
-        drop(Client::connect(address, protocol, &lone_subscriber)?);
+        drop(Client::connect(address, certificate, protocol, &lone_subscriber)?);
         let resident_bytes_before = system::resident_bytes(server.id())?;
 
         let warm_up = Workload { messages: contender.warm_up_messages, ..*workload };
         let warm_up = Plan::new(&warm_up, protocol.echoes(), 2 * round);
         let plan = Plan::new(workload, protocol.echoes(), 2 * round + 1);
-        let mut client = Client::connect(address, protocol, workload)?;
+        let mut client = Client::connect(address, certificate, protocol, workload)?;
         let rules = Rules {
             quiet: SETTLE_TIME,
             time_limit: None,

@@ -1,4 +1,4 @@
-//! A non-blocking socket that remembers unfinished input and unsent output.
+//! A non-blocking socket that remembers unfinished input and unsent output, with or without TLS.
 
 use std::io::{ErrorKind, IoSlice, Read, Write};
 
@@ -7,13 +7,19 @@ use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 
+use crate::tls::Session;
+
 /// Also the limit on one incoming frame. Only the pages that reads reach become resident.
 pub const READ_BUFFER_BYTES: usize = 1 << 20;
+/// With TLS, this much of the read buffer takes the records, and the rest their plaintext.
+const RECORDS_BYTES: usize = 128 << 10;
 
 pub struct Stream {
     socket: TcpStream,
     unfinished: Vec<u8>,
+    /// Already encrypted, if there is a session.
     unsent: Vec<u8>,
+    session: Option<Session>,
 }
 
 /// What one read gave, after whatever was unfinished before it.
@@ -27,7 +33,12 @@ impl Stream {
     pub fn register(mut socket: TcpStream, registry: &Registry, token: Token) -> Result<Self> {
         // Linux reports writability again only after a send fell short, so always asking is free.
         registry.register(&mut socket, token, Interest::READABLE | Interest::WRITABLE)?;
-        Ok(Self { socket, unfinished: Vec::new(), unsent: Vec::new() })
+        Ok(Self { socket, unfinished: Vec::new(), unsent: Vec::new(), session: None })
+    }
+
+    /// Takes over a session whose handshake is done.
+    pub fn with_tls(self, session: Option<Session>) -> Self {
+        Self { session, ..self }
     }
 
     /// Makes the poller report input that an earlier event was ignored for.
@@ -38,19 +49,23 @@ impl Stream {
     pub fn read<'a>(&mut self, event: &Event, buffer: &'a mut [u8]) -> Result<Option<Input<'a>>> {
         let kept_bytes = self.unfinished.len();
         ensure!(kept_bytes < buffer.len(), "a frame exceeds {} bytes", buffer.len());
-        let end = match self.socket.read(&mut buffer[kept_bytes..]) {
+        let start = if self.session.is_some() { buffer.len() - RECORDS_BYTES } else { kept_bytes };
+        ensure!(kept_bytes <= start, "a frame exceeds {start} bytes");
+        let mut end = match self.socket.read(&mut buffer[start..]) {
             Ok(0) => bail!("the peer closed the connection"),
-            Ok(read_bytes) => kept_bytes + read_bytes,
+            Ok(read_bytes) => start + read_bytes,
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
             Err(error) => return Err(error.into()),
         };
+        // A short read emptied the socket, which saves the call that would say so.
+        let may_have_more = end == buffer.len() || event.is_read_closed();
+        if let Some(session) = &mut self.session {
+            let (plaintext, records) = buffer[..end].split_at_mut(start);
+            end = kept_bytes + session.decrypt(records, &mut plaintext[kept_bytes..])?;
+        }
         buffer[..kept_bytes].copy_from_slice(&self.unfinished);
         self.unfinished.clear();
-        Ok(Some(Input {
-            // A short read emptied the socket, which saves the call that would say so.
-            may_have_more: end == buffer.len() || event.is_read_closed(),
-            bytes: &buffer[..end],
-        }))
+        Ok(Some(Input { bytes: &buffer[..end], may_have_more }))
     }
 
     /// Keeps bytes to put before those of the next read.
@@ -60,6 +75,11 @@ impl Stream {
 
     /// Sends the parts in one system call if the socket has room, and keeps what it will not take.
     pub fn send(&mut self, mut parts: &mut [IoSlice<'_>]) -> Result<()> {
+        if let Some(session) = &mut self.session {
+            let is_full = !self.unsent.is_empty();
+            session.encrypt(parts, &mut self.unsent)?;
+            return if is_full { Ok(()) } else { self.resume_sending() };
+        }
         if self.unsent.is_empty() {
             parts = write_until_full(&mut self.socket, parts)?;
         }
@@ -105,10 +125,11 @@ fn write_until_full<'a, 'b>(
 
 #[cfg(test)]
 mod tests {
-    use std::net;
     use std::time::Duration;
+    use std::{net, thread};
 
     use super::*;
+    use crate::tls::{self, Certificate};
 
     #[test]
     fn what_the_socket_would_not_take_is_sent_later_and_in_order() -> Result<()> {
@@ -137,5 +158,52 @@ mod tests {
         }
         assert!(received == sent);
         Ok(())
+    }
+
+    #[test]
+    fn tls_carries_more_than_a_read_takes_and_keeps_what_is_unfinished() -> Result<()> {
+        const TIMEOUT: Option<Duration> = Some(Duration::from_secs(10));
+        const ITEM_BYTES: usize = 50_000;
+        let mut sent = vec![0; 40 * ITEM_BYTES];
+        fastrand::Rng::with_seed(1).fill(&mut sent);
+        let certificate = Certificate::generate()?;
+        let listener = net::TcpListener::bind("127.0.0.1:0")?;
+        let mut socket = net::TcpStream::connect(listener.local_addr()?)?;
+        socket.set_read_timeout(TIMEOUT)?;
+        let mut peer = tls::tests::accept(&certificate, listener.accept()?.0)?;
+        let mut echo = vec![0; sent.len()];
+        let echoing = thread::spawn(move || {
+            peer.read_exact(&mut echo)?;
+            peer.write_all(&echo)?;
+            peer.flush()
+        });
+
+        let mut session = certificate.session()?;
+        session.over(&mut socket).flush()?;
+        socket.set_nonblocking(true)?;
+        let (mut poll, mut events) = (mio::Poll::new()?, mio::Events::with_capacity(1));
+        let mut stream = Stream::register(TcpStream::from_std(socket), poll.registry(), Token(0))?
+            .with_tls(Some(session));
+        for item in sent.chunks(ITEM_BYTES) {
+            stream.send(&mut [IoSlice::new(&item[..7]), IoSlice::new(&item[7..])])?;
+        }
+        let (mut received, mut buffer) = (Vec::new(), vec![0; READ_BUFFER_BYTES]);
+        while received.len() < sent.len() {
+            poll.poll(&mut events, TIMEOUT)?;
+            let event = events.iter().next().expect("the echo goes on");
+            stream.resume_sending()?;
+            while received.len() < sent.len()
+                && let Some(input) = stream.read(event, &mut buffer)?
+            {
+                let (whole, rest) = input.bytes.as_chunks::<ITEM_BYTES>();
+                received.extend_from_slice(whole.as_flattened());
+                stream.keep(rest);
+                if !input.may_have_more {
+                    break;
+                }
+            }
+        }
+        assert!(received == sent);
+        Ok(echoing.join().unwrap()?)
     }
 }

@@ -10,6 +10,7 @@ use socket2::SockRef;
 
 use crate::protocol::{Exchange, Protocol, Role};
 use crate::stream::Stream;
+use crate::tls::Certificate;
 use crate::workload::Workload;
 
 /// Handshakes in flight. This fits the smallest common accept queue, whose overflow costs a second.
@@ -19,6 +20,7 @@ const MAX_ANSWER_BYTES: usize = 4096;
 
 pub fn open_all(
     address: SocketAddr,
+    certificate: Option<&Certificate>,
     protocol: &dyn Protocol,
     workload: &Workload,
     registry: &Registry,
@@ -34,25 +36,34 @@ pub fn open_all(
                 publishes: workload.may_publish(connection),
             };
             let socket = dial(address).with_context(|| failed(connection))?;
-            wave.push((connection, socket, protocol.handshake(&role)));
+            let session = certificate.map(Certificate::session).transpose()?;
+            wave.push((connection, socket, session, protocol.handshake(&role)));
         }
-        let steps = wave.iter().map(|(_, _, exchanges)| exchanges.len()).max().unwrap_or(0);
+        let steps = wave.iter().map(|(.., exchanges)| exchanges.len()).max().unwrap_or(0);
         for step in 0..steps {
-            for (connection, socket, exchanges) in &mut wave {
+            for (connection, socket, session, exchanges) in &mut wave {
                 if let Some(exchange) = exchanges.get(step) {
-                    socket.write_all(&exchange.request).with_context(|| failed(*connection))?;
+                    let sent = match session {
+                        Some(session) => session.over(socket).write_all(&exchange.request),
+                        None => socket.write_all(&exchange.request),
+                    };
+                    sent.with_context(|| failed(*connection))?;
                 }
             }
-            for (connection, socket, exchanges) in &mut wave {
+            for (connection, socket, session, exchanges) in &mut wave {
                 if let Some(exchange) = exchanges.get(step) {
-                    read_answer(socket, exchange).with_context(|| failed(*connection))?;
+                    let answered = match session {
+                        Some(session) => read_answer(&mut session.over(socket), exchange),
+                        None => read_answer(socket, exchange),
+                    };
+                    answered.with_context(|| failed(*connection))?;
                 }
             }
         }
-        for (connection, socket, _) in wave {
+        for (connection, socket, session, _) in wave {
             socket.set_nonblocking(true)?;
             let socket = mio::net::TcpStream::from_std(socket);
-            streams.push(Stream::register(socket, registry, Token(connection))?);
+            streams.push(Stream::register(socket, registry, Token(connection))?.with_tls(session));
         }
     }
     Ok(streams)
@@ -77,7 +88,7 @@ pub fn dial(address: SocketAddr) -> Result<TcpStream> {
     Ok(socket)
 }
 
-pub fn read_answer(socket: &mut TcpStream, exchange: &Exchange) -> Result<()> {
+pub fn read_answer(socket: &mut impl Read, exchange: &Exchange) -> Result<()> {
     let mut buffer = [0; MAX_ANSWER_BYTES];
     let mut end = 0;
     let refusal = |answer: &[u8]| format!("the handshake got only `{}`", answer.escape_ascii());

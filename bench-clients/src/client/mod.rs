@@ -16,6 +16,7 @@ use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerF
 
 use crate::protocol::Protocol;
 use crate::stream::{READ_BUFFER_BYTES, Stream};
+use crate::tls::Certificate;
 use crate::workload::Workload;
 pub use connect::{WAVE_SIZE, dial, open_one, read_answer};
 
@@ -35,9 +36,10 @@ pub struct Client {
 }
 
 impl Client {
-    /// Returns once every subscriber is subscribed.
+    /// Returns once every subscriber is subscribed. With a certificate to trust, it speaks TLS.
     pub fn connect(
         address: SocketAddr,
+        certificate: Option<&Certificate>,
         protocol: &'static dyn Protocol,
         workload: &Workload,
     ) -> Result<Self> {
@@ -47,7 +49,7 @@ impl Client {
         poll.registry().register(source, ALARM, Interest::READABLE)?;
         Ok(Self {
             protocol,
-            streams: connect::open_all(address, protocol, workload, poll.registry())?,
+            streams: connect::open_all(address, certificate, protocol, workload, poll.registry())?,
             poll,
             alarm,
             read_buffer: vec![0; READ_BUFFER_BYTES],

@@ -169,6 +169,7 @@ fn colour(kind: ServerKind) -> RGBColor {
     match kind {
         ServerKind::Floor => INK,
         ServerKind::Fanfare | ServerKind::FanfareUring => RGBColor(0x2f, 0x81, 0xf7),
+        ServerKind::FanfareTls | ServerKind::FanfareTlsUring => RGBColor(0x1a, 0x4b, 0x94),
         ServerKind::FanfareResp | ServerKind::FanfareRespUring => RGBColor(0x56, 0xb4, 0xe9),
         ServerKind::Redis => RGBColor(0xd5, 0x4e, 0x20),
         ServerKind::Nats => RGBColor(0x00, 0x9e, 0x73),

@@ -14,7 +14,7 @@ use clap::{Args, ValueEnum};
 use crate::contender::Programs;
 use crate::report;
 use crate::results::Results;
-use crate::runner::{Experiment, Runner};
+use crate::runner::Runner;
 use parts::Part;
 
 #[derive(Args)]
@@ -44,10 +44,7 @@ pub fn run(options: &Options) -> Result<()> {
     let parts = if options.parts.is_empty() { Part::value_variants() } else { &options.parts };
     let mut experiments: Vec<_> =
         parts.iter().map(|part| part.experiments(&options.programs)).collect();
-    experiments
-        .iter_mut()
-        .flatten()
-        .for_each(|experiment| shrink(experiment, options.shrink.get()));
+    experiments.iter_mut().flatten().for_each(|experiment| experiment.shrink(options.shrink.get()));
 
     let runner = Runner::new(experiments.iter().flatten(), None)?;
     let mut failures = Vec::new();
@@ -87,12 +84,4 @@ pub fn draw(Output { folder }: &Output) -> Result<()> {
 
 fn json_path(folder: &Path, part: Part) -> PathBuf {
     folder.join(format!("{part}.json"))
-}
-
-fn shrink(Experiment { workload, contenders }: &mut Experiment, divisor: usize) {
-    workload.subscribers = workload.subscribers.div_ceil(divisor);
-    workload.messages = workload.messages.div_ceil(divisor);
-    for contender in contenders {
-        contender.warm_up_messages = contender.warm_up_messages.div_ceil(divisor);
-    }
 }
