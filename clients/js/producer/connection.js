@@ -1,12 +1,13 @@
 import { randomBytes } from "node:crypto";
-import { connect } from "node:net";
 
 import { reasonOf } from "./errors.js";
+import { dial } from "./socket.js";
 import { Command, readFrame, writeFrame } from "./wire/frame.js";
 import { Handshake } from "./wire/handshake.js";
 import { Input } from "./wire/input.js";
 
 /** @import { Address } from "./address.js" */
+/** @import { Trust } from "./socket.js" */
 /** @import { Frame } from "./wire/frame.js" */
 
 /** How often deadlines are checked. */
@@ -23,6 +24,14 @@ const LINGER_MS = 1000;
  * @typedef {object} Identity
  * @property {string} node
  * @property {Uint8Array[]} keys
+ */
+
+/**
+ * @typedef {object} Terms
+ * @property {number} features
+ * @property {number} mostSilenceMs
+ * @property {string} [expectedNode]
+ * @property {Trust} [trust] With it, the connection has TLS.
  */
 
 /**
@@ -62,16 +71,14 @@ export class Connection {
 
   /**
    * @param {Address} address
-   * @param {Identity & { features: number, expectedNode?: string, mostSilenceMs: number }} options
+   * @param {Identity & Terms} options
    * @param {Handlers} handlers
    */
-  constructor(address, { node, keys, features, expectedNode, mostSilenceMs }, handlers) {
+  constructor(address, { node, keys, features, expectedNode, mostSilenceMs, trust }, handlers) {
     this.#handlers = handlers;
     this.#handshake = new Handshake({ features, node, nonce: randomBytes(16) }, keys, expectedNode);
-    this.#socket = connect({ ...address, noDelay: true })
-      .on("data", (bytes) => this.#guard(() => this.#receive(bytes)))
-      .on("error", (error) => this.#fail(reasonOf(error)))
-      .on("end", () => this.#fail("the other side closed the connection"));
+    this.#socket = dial(address, trust, (reason) => this.#fail(reason));
+    this.#socket.on("data", (bytes) => this.#guard(() => this.#receive(bytes)));
     this.closed = new Promise((resolve) => this.#socket.on("close", () => resolve()));
     this.#ticker = setInterval(() => this.#guard(() => this.#tick(mostSilenceMs)), TICK_MS);
     this.sendControl(this.#handshake.greeting);

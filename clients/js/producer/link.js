@@ -15,7 +15,9 @@ import { readInterest } from "./wire/interest.js";
 /** A healthy worker is silent for a second at a time, however short the write timeout is. */
 const LEAST_SILENCE_MS = 3000;
 
-/** @typedef {Identity & { writeTimeoutMs: number }} LinkSettings */
+/**
+ * @typedef {Identity & { writeTimeoutMs: number, ca?: Buffer, requireTls: boolean }} LinkSettings
+ */
 
 /**
  * @typedef {object} LinkHandlers
@@ -47,13 +49,15 @@ export class Link {
    * @param {LinkSettings & { hasMissed: boolean }} settings
    * @param {LinkHandlers} handlers
    */
-  constructor(member, address, { writeTimeoutMs, hasMissed, ...identity }, handlers) {
+  constructor(member, address, settings, handlers) {
+    const { writeTimeoutMs, hasMissed, ca, requireTls, ...identity } = settings;
     this.#member = member;
     this.#handlers = handlers;
     const options = {
       ...identity,
       features: Feature.CONFIRMS | (hasMissed ? Feature.MISSED : 0),
       expectedNode: member.id,
+      trust: member.isTls || requireTls ? { ca } : undefined,
       mostSilenceMs: Math.max(writeTimeoutMs, LEAST_SILENCE_MS),
     };
     this.#connection = new Connection(address, options, {

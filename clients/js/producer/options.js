@@ -18,6 +18,7 @@ export function readOptions(options) {
   const {
     clusterKey = [],
     tlsCa,
+    requireTls = false,
     maxUnconfirmedBytes = DEFAULT_UNCONFIRMED_BYTES,
     writeTimeoutMs = DEFAULT_WRITE_TIMEOUT_MS,
     ...others
@@ -25,10 +26,11 @@ export function readOptions(options) {
   for (const name of Object.keys(others)) refuse(`unknown option ${JSON.stringify(name)}`);
   checkRange("maxUnconfirmedBytes", maxUnconfirmedBytes, Number.MAX_SAFE_INTEGER);
   checkRange("writeTimeoutMs", writeTimeoutMs, MOST_TIMEOUT_MS);
+  if (typeof requireTls !== "boolean") refuse("requireTls must be true or false");
   const keys = [clusterKey].flat().map((key) => toBytes("clusterKey", key));
   const ca = tlsCa === undefined ? undefined : toBytes("tlsCa", tlsCa);
   if (ca && !ca.includes("-----BEGIN ")) refuse("tlsCa must be the content of a PEM file");
-  return { keys, ca, maxUnconfirmedBytes, writeTimeoutMs };
+  return { keys, ca, requireTls, maxUnconfirmedBytes, writeTimeoutMs };
 }
 
 /**

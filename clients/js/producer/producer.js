@@ -14,8 +14,10 @@ import { Worker } from "./worker.js";
  * @typedef {object} ProducerOptions
  * @property {string | Uint8Array | (string | Uint8Array)[]} [clusterKey] The workers'
  *   `--cluster-key`. Give several while it is being rotated.
- * @property {string | Uint8Array} [tlsCa] The certificates, as PEM, that an `etcds://` URL trusts in
- *   place of Node's own.
+ * @property {string | Uint8Array} [tlsCa] The authorities to trust, as PEM, in place of Node's own,
+ *   where a worker or etcd is reached over TLS.
+ * @property {boolean} [requireTls] Speaks TLS to every worker, and not only to those that the list
+ *   of members says speak it.
  * @property {number} [maxUnconfirmedBytes] Publishes are refused while this much awaits its
  *   confirm. The default is 16 MiB.
  * @property {number} [writeTimeoutMs] How long a link may go without progress, and how long `close`
@@ -45,8 +47,7 @@ export class Producer {
    */
   static async connect(url, options = {}) {
     const producer = new Producer(options);
-    const settings = { ...producer.#linkSettings, ca: producer.#options.ca };
-    producer.#stopMembership = await followMembership(url, settings, (members) =>
+    producer.#stopMembership = await followMembership(url, producer.#linkSettings, (members) =>
       producer.#relist(members),
     );
     return producer;
@@ -58,10 +59,10 @@ export class Producer {
    */
   constructor(options) {
     this.#options = readOptions(options);
-    const { keys, writeTimeoutMs, maxUnconfirmedBytes } = this.#options;
+    const { keys, ca, requireTls, writeTimeoutMs, maxUnconfirmedBytes } = this.#options;
     const node = randomBytes(8);
     node[7] |= 1; // A node id is never 0.
-    this.#linkSettings = { node: node.toString("hex"), keys, writeTimeoutMs };
+    this.#linkSettings = { node: node.toString("hex"), keys, ca, requireTls, writeTimeoutMs };
     this.#budget = new Budget(maxUnconfirmedBytes);
   }
 

@@ -45,6 +45,7 @@ test("bad options are refused before anything is dialed", PATIENCE, async (t) =>
   for (const options of /** @type {any[]} */ ([
     ...[{ clusterKey: "" }, { clusterKey: [7] }, { clusterkey: "k" }, { tlsCa: "ca.pem" }],
     ...[{ writeTimeoutMs: "5" }, { writeTimeoutMs: Infinity }, { maxUnconfirmedBytes: NaN }],
+    { requireTls: "false" },
   ])) {
     const error = { code: "bad_request", message: new RegExp(Object.keys(options)[0]) };
     await assert.rejects(Producer.connect(`master://${master.member.address}`, options), error);

@@ -17,7 +17,7 @@ const TSC = resolve(PACKAGE, "../../interop/node_modules/.bin/tsc");
 const PROGRAM = `
 import { Producer, ProducerError, type ProducerOptions } from "fanfare/producer";
 
-const options: ProducerOptions = { writeTimeoutMs: 5000 };
+const options: ProducerOptions = { writeTimeoutMs: 5000, requireTls: false };
 const producer = await Producer.connect("master://ADDRESS", options);
 await producer.ready();
 await producer.publish("a", { b: 1 });

@@ -5,6 +5,7 @@ import { randomBytes } from "node:crypto";
 import { on, once } from "node:events";
 import * as http from "node:http";
 import { createServer } from "node:net";
+import * as tls from "node:tls";
 
 import { Producer } from "../producer/index.js";
 import { Command, Header, readFrame, readNumber } from "../producer/wire/frame.js";
@@ -138,14 +139,17 @@ class Peer {
 /**
  * @param {TestContext} t
  * @param {string[]} [roles]
+ * @param {string} [pem] A key and its certificate, with which it speaks TLS.
  */
-export async function listen(t, roles = ["gateway", "router"]) {
+export async function listen(t, roles = ["gateway", "router"], pem) {
   const id = randomBytes(8).toString("hex");
-  const server = createServer({ noDelay: true });
+  const server = pem
+    ? tls.createServer({ noDelay: true, key: pem, cert: pem })
+    : createServer({ noDelay: true });
   /** @type {Socket[]} */
   const sockets = [];
   server.on("connection", (socket) => sockets.push(socket.on("error", () => {})));
-  const connections = on(server, "connection");
+  const connections = on(server, pem ? "secureConnection" : "connection");
   await once(server.listen(0, "127.0.0.1"), "listening");
   t.after(() => {
     server.close();
@@ -153,7 +157,9 @@ export async function listen(t, roles = ["gateway", "router"]) {
   });
   const address = `127.0.0.1:${/** @type {AddressInfo} */ (server.address()).port}`;
   const accept = async () => new Peer((await connections.next()).value[0], id).readGreeting();
-  return { member: { id, address, roles }, sockets, accept };
+  /** @type {{ id: string, address: string, roles: string[], tls?: boolean }} */
+  const member = { id, address, roles, ...(pem && { tls: true }) };
+  return { member, sockets, accept };
 }
 
 /**
