@@ -6,9 +6,10 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { PATIENCE, Program, startServer } from "./support/index.js";
+import { PATIENCE, curl as runCurl, startServer } from "./support/index.js";
 
 /** @import { TestContext } from "node:test" */
+/** @import { Program } from "./support/index.js" */
 
 const JSON_TYPE = ["-H", "Content-Type: application/json; charset=utf-8"];
 const FROM_INPUT = ["--data-binary", "@-"];
@@ -21,11 +22,7 @@ const FROM_INPUT = ["--data-binary", "@-"];
 async function start(t, flags) {
   const { address } = await startServer(t, flags);
   /** @type {(path: string, args?: string[], input?: string | Buffer) => Program} */
-  const curl = (path, args = [], input) => {
-    // Without the developer's own .curlrc or proxy.
-    const common = ["-q", "--noproxy", "*", "--silent", "--show-error"];
-    return new Program(t, "curl", [...common, ...args, `http://${address}${path}`], { input });
-  };
+  const curl = (path, args = [], input) => runCurl(t, [...args, `http://${address}${path}`], input);
   const follower = curl("/sse?topic=news.*", ["-N"]);
   await follower.printed("stdout", /^: subscribed\n\n/);
 

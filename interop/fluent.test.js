@@ -2,14 +2,14 @@
 
 import assert from "node:assert/strict";
 import { on, once } from "node:events";
-import { join } from "node:path";
 import { test } from "node:test";
 
 import { EventTime, FluentClient, FluentSocketEvent } from "@fluent-org/logger";
 import { WebSocket } from "ws";
 
-import { PATIENCE, Program, startServer } from "./support/index.js";
-import { HOST, REDIS_TOOLS } from "./support/redis.js";
+import { certify } from "./support/access.js";
+import { PATIENCE, python, startServer } from "./support/index.js";
+import { HOST } from "./support/redis.js";
 
 /** @import { TestContext } from "node:test" */
 
@@ -77,6 +77,20 @@ for (const hasKey of [false, true]) {
   });
 }
 
+test("@fluent-org/logger sends over TLS", PATIENCE, async (t) => {
+  const { flags, ca } = await certify(t);
+  const { port, next } = await start(t, ["--fluent-key", KEY, ...flags, "--tls-on", "fluent"]);
+  const client = new FluentClient("logs", {
+    ack: { ackTimeout: PATIENCE.timeout },
+    security: security(KEY),
+    socket: { ...socketTo(port), tls: { ca } },
+  });
+  await client.connect();
+  await client.emit("tls", { text: TEXT }, SECONDS * 1000);
+  assert.deepEqual(await next(), { t: "logs.tls", ts: SECONDS, b: { text: TEXT } });
+  await client.disconnect();
+});
+
 test("@fluent-org/logger is told that its key is wrong", PATIENCE, async (t) => {
   const { program, port } = await start(t, ["--fluent-key", KEY]);
   const socket = socketTo(port);
@@ -89,8 +103,7 @@ test("@fluent-org/logger is told that its key is wrong", PATIENCE, async (t) => 
 
 test("fluent-logger sends from its senders and its log handler", PATIENCE, async (t) => {
   const { port, next } = await start(t, []);
-  const args = ["-I", join(import.meta.dirname, "fluent/fluent_logger_py.py"), `${port}`];
-  await new Program(t, join(REDIS_TOOLS, "python"), args).succeeded();
+  await python(t, "fluent/fluent_logger_py.py", [`${port}`]).succeeded();
   // Each came on a connection of its own, so they have no order.
   const deliveries = [await next(), await next(), await next(), await next()];
   const topic = "logs.python";

@@ -121,6 +121,55 @@ for (const bytes of CORNERS) {
   });
 }
 
+const PASSWORD = "sesame";
+
+/** What is sent to a server with a password, each on a new connection. */
+const SIGN_INS = [
+  ["PING", "PUBLISH a b", "SUBSCRIBE a", "CLIENT ID", "INFO", "MULTI", "DISCARD"],
+  ["EXEC"],
+  ["NOPE", "PUBLISH a", "CLIENT NOPE", "AUTH", "AUTH a b c"],
+  ["AUTH wrong", "PING", `AUTH ${PASSWORD}`, "PING", "AUTH wrong", "PUBLISH a b"],
+  [`AUTH ann ${PASSWORD}`, "AUTH default wrong", "PING", `AUTH default ${PASSWORD}`, "PING"],
+  [`AUTH DEFAULT ${PASSWORD}`, `AUTH ${PASSWORD.toUpperCase()}`, 'AUTH ""', "PING"],
+  ["HELLO", "HELLO 2", "HELLO 3", "HELLO 4", "HELLO 3 SETNAME ann", "HELLO 3 AUTH default", "PING"],
+  ["HELLO 3 AUTH default wrong", `HELLO 3 AUTH ann ${PASSWORD}`, "PING"],
+  [`HELLO 4 AUTH default ${PASSWORD}`, "PING"],
+  [`HELLO 2 AUTH default ${PASSWORD}`, "PING"],
+  [`HELLO 3 AUTH default ${PASSWORD} SETNAME ann`, "CLIENT GETNAME", "SUBSCRIBE a", "PING"],
+  ["HELLO 3 SETNAME ann AUTH default wrong", `AUTH ${PASSWORD}`, "CLIENT GETNAME"],
+  [`AUTH ${PASSWORD}`, "HELLO 3", "HELLO 2 AUTH default wrong", "CLIENT GETNAME"],
+  ["RESET", "PING", `AUTH ${PASSWORD}`, "SUBSCRIBE a", "RESET", "PING", `AUTH ${PASSWORD}`, "PING"],
+  [`AUTH ${PASSWORD}`, "MULTI", "PING", "EXEC", "MULTI", "RESET", "PING"],
+];
+
+test("an API key is asked for as Redis asks for its password", PATIENCE, async (t) => {
+  const servers = await Promise.all([
+    startRedis(t, ["--requirepass", PASSWORD]),
+    startServerWithRedisDoor(t, ["--api-key", PASSWORD]),
+  ]);
+  for (const lines of SIGN_INS) {
+    const todo = lines[0] === "EXEC" && "Fanfare says NOAUTH where Redis says EXECABORT";
+    await t.test(lines.join(", "), { todo }, async (t) => {
+      const answers = servers.map(async ({ port }) => {
+        const socket = new RawConnection(t, port);
+        const tokens = [];
+        // One at a time, because Redis leaves out its WRONGPASS if another reply is waiting to be
+        // written. The id can be asked for only after signing in, and so comes last.
+        for (const line of [...lines, "RESET", `AUTH ${PASSWORD}`, "CLIENT ID"]) {
+          await socket.send(`${line}\r\n`);
+          tokens.push(...(await socket.receive((tokens) => tokens.length > 0)));
+        }
+        await socket.send("QUIT\r\n");
+        tokens.push(...(await socket.receive(() => false)));
+        const [id] = tokens.splice(-3, 1);
+        return normalise(tokens, id);
+      });
+      const [expected, actual] = await Promise.all(answers);
+      assert.deepEqual(actual, expected);
+    });
+  }
+});
+
 const LONG = "x".repeat(1025);
 const PUB_SUB_ONLY = /^-ERR [^\r]*this is a pub\/sub server[^\r]*\r\n$/;
 

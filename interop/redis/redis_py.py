@@ -1,17 +1,23 @@
-"""Usage: redis_py.py PORT PROTOCOL
+"""Usage: redis_py.py PORT PROTOCOL [PASSWORD CA_FILE]
 
-Publishes and subscribes with redis-py, and ends with status 0 if all that it saw was right.
+Publishes and subscribes with redis-py, and ends with status 0 if all that it saw was right. With
+a password it uses a rediss:// URL.
 """
 
 import sys
+from urllib.parse import quote
 
 import redis
 
-port, protocol = map(int, sys.argv[1:])
+port, protocol = map(int, sys.argv[1:3])
 BYTES = b"\x00\xff\r\n"
 
 
 def connect(**options):
+    if sys.argv[3:]:
+        password, ca_file = sys.argv[3:]
+        url = f"rediss://:{quote(password, safe='')}@127.0.0.1:{port}"
+        return redis.from_url(url, ssl_ca_certs=ca_file, protocol=protocol, **options)
     return redis.Redis(host="127.0.0.1", port=port, protocol=protocol, **options)
 
 

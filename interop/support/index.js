@@ -3,6 +3,8 @@
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { EventEmitter, once } from "node:events";
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { basename, join, resolve } from "node:path";
 
 /** @import { TestContext } from "node:test" */
@@ -91,6 +93,12 @@ export class Program {
     return this.stdout;
   }
 
+  /** Waits for the end, and returns the exit status. */
+  async ended() {
+    await this.#ended;
+    return this.#outcome;
+  }
+
   get pid() {
     return this.#child.pid;
   }
@@ -114,6 +122,39 @@ export class Program {
   #fail() {
     assert.fail(`\`${this.#name}\` ended with ${this.#outcome}\n${this.stderr}`);
   }
+}
+
+/**
+ * Makes a folder that is removed when the test ends.
+ * @param {TestContext} t
+ */
+export function temporaryFolder(t) {
+  const folder = mkdtempSync(join(tmpdir(), "fanfare-"));
+  t.after(() => rmSync(folder, { recursive: true, force: true }));
+  return folder;
+}
+
+/**
+ * Runs curl without the developer's own .curlrc or proxy.
+ * @param {TestContext} t
+ * @param {string[]} args
+ * @param {string | Buffer} [input]
+ */
+export function curl(t, args, input) {
+  const common = ["-q", "--noproxy", "*", "--silent", "--show-error"];
+  return new Program(t, "curl", [...common, ...args], { input });
+}
+
+/**
+ * Runs a script of this folder, in the Python that has the checks' packages.
+ * @param {TestContext} t
+ * @param {string} script
+ * @param {string[]} args
+ * @param {string} [input]
+ */
+export function python(t, script, args, input) {
+  const path = join(ROOT, "interop", script);
+  return new Program(t, join(TOOLS, "redis/bin/python"), ["-I", path, ...args], { input });
 }
 
 /**

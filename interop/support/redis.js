@@ -21,9 +21,10 @@ const SILENCE_MS = 20_000;
 /**
  * Starts Fanfare with its Redis door on a free loopback port.
  * @param {TestContext} t
+ * @param {string[]} [flags]
  */
-export async function startServerWithRedisDoor(t) {
-  const server = await startServer(t, ["--redis-listen", `${HOST}:0`]);
+export async function startServerWithRedisDoor(t, flags = []) {
+  const server = await startServer(t, ["--redis-listen", `${HOST}:0`, ...flags]);
   const announcement = /listening for Redis clients address=127\.0\.0\.1:(\d+)\s/;
   const [, port] = await server.program.printed("stderr", announcement);
   return { ...server, port: Number(port) };
@@ -32,8 +33,9 @@ export async function startServerWithRedisDoor(t) {
 /**
  * Starts a real Redis, which saves nothing, on a free loopback port.
  * @param {TestContext} t
+ * @param {string[]} [flags]
  */
-export async function startRedis(t) {
+export async function startRedis(t, flags = []) {
   for (;;) {
     // Port 0 turns Redis's listener off, so a port is found first, which another may then take.
     const probe = createServer();
@@ -42,6 +44,7 @@ export async function startRedis(t) {
     await once(probe.close(), "close");
 
     const args = ["--bind", HOST, "--port", `${port}`, "--save", "", "--appendonly", "no"];
+    args.push(...flags);
     const program = new Program(t, join(REDIS_TOOLS, "redis-server"), args, { cwd: REDIS_TOOLS });
     const [, ready] = await program.printed("stdout", /(Ready to accept)|Address already in use/);
     if (ready) return { program, port };
