@@ -82,14 +82,14 @@ install_autobahn() {
     install_environment autobahn --no-python-version-warning
 }
 
-# OpenSSL makes the certificates of its checks.
-install_etcd() {
+install_openssl() {
     has openssl || install_system_package openssl "Install it."
-    install_environment etcd
 }
 
 install_chromium
 install_curl
-install_etcd
+install_openssl
+install_environment etcd
+install_environment nginx
 install_environment redis --root-user-action=ignore
 install_autobahn

@@ -1,0 +1,24 @@
+# UNTESTED: this image has never been built or run. From the repository's root:
+#
+#   docker build --file deploy/Dockerfile --tag fanfare .
+#   docker run --publish 6020:6020 --stop-timeout 15 --ulimit nofile=1048576 \
+#       --volume /etc/fanfare:/etc/fanfare:ro fanfare serve --config /etc/fanfare/fanfare.toml
+
+FROM rust:1.95-bookworm AS build
+WORKDIR /source
+COPY . .
+RUN cargo build --release --locked --package fanfare
+
+FROM debian:bookworm-slim
+COPY --from=build /source/target/release/fanfare /usr/local/bin/fanfare
+# The keys' files must be readable by this user or group.
+USER 65532:65532
+# Being no loopback address, it is refused until there are keys or --allow-anonymous. It beats
+# `listen` in a configuration file.
+ENV FANFARE_LISTEN=0.0.0.0:6020
+# Containers that share a machine would otherwise all pin their cores to the same CPUs.
+ENV FANFARE_NO_PIN=true
+EXPOSE 6020
+# Without a shell, so that SIGTERM and SIGHUP reach the server.
+ENTRYPOINT ["fanfare"]
+CMD ["serve"]
