@@ -72,6 +72,7 @@ pub mod internals {
     }
 
     pub mod protocol {
+        pub use crate::protocol::tls::provider as tls_provider;
         pub use crate::protocol::{Format, json, link, resp, websocket};
         pub use crate::protocol::{Violation, fluent, http};
     }

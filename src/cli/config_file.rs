@@ -30,7 +30,13 @@ pub fn flags(command: &Command, given: &ArgMatches) -> Result<Vec<String>, Failu
 }
 
 fn read(path: &Path) -> Result<Table, Box<dyn Error>> {
-    Ok(text::read_file(path)?.parse()?)
+    let text = text::read_file(path)?;
+    // The parser's own report quotes the line, which may hold a secret.
+    text.parse().map_err(|error: toml::de::Error| {
+        let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+        let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
+        format!("line {line}: {}", error.message()).into()
+    })
 }
 
 fn flags_of_setting(

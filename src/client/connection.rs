@@ -25,7 +25,7 @@ pub enum Error {
     #[error("cannot connect to {url}: {source}; start `fanfare serve`, or check --url")]
     Connect { url: ServerUrl, source: io::Error },
     #[error("cannot connect to {url}: {fault}")]
-    Tls { url: ServerUrl, fault: Fault },
+    Tls { url: ServerUrl, fault: Box<Fault> },
     #[error("{url} refused the connection: {why}")]
     Refused { url: ServerUrl, why: String },
     #[error("the server closed the connection with {code}: {reason}")]
@@ -65,7 +65,7 @@ impl Connection {
         let refused = |why: &dyn Display| Error::Refused { url: url.clone(), why: why.to_string() };
         let stream = connect(url, trust)
             .map_err(|source| Error::Connect { url: url.clone(), source })?
-            .map_err(|fault| Error::Tls { url: url.clone(), fault })?;
+            .map_err(|fault| Error::Tls { url: url.clone(), fault: Box::new(fault) })?;
         let separator = if url.target.contains('?') { '&' } else { '?' };
         let mut request = format!("{url}{}{separator}pack=1", url.target).into_client_request()?;
         if let Some(token) = token {

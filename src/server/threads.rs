@@ -89,11 +89,11 @@ impl Server {
             [Entrance::Web, Entrance::Redis, Entrance::Fluent].map(tls);
         tracing::info!(%address, cores, %backend, max_connections, auth, tls, "listening");
         if let Some(address) = redis_address {
-            tracing::info!(%address, tls = redis_tls, "listening for Redis clients");
+            tracing::info!(%address, tls = redis_tls.then_some(true), "listening for Redis clients");
         }
         if let Some(address) = server.fluent_address {
             server.answer_heartbeats(address);
-            tracing::info!(%address, tls = fluent_tls, "listening for Fluent senders");
+            tracing::info!(%address, tls = fluent_tls.then_some(true), "listening for Fluent senders");
         }
         Ok(server)
     }

@@ -1,4 +1,4 @@
-//! Limits on sizes, counts and rates, each just under and just over.
+//! Limits on sizes, counts and rates, each just under and over.
 
 use std::time::{Duration, Instant};
 
@@ -53,6 +53,33 @@ fn a_subscription_over_max_subscriptions_is_refused_until_another_ends() {
     client.subscribe("c");
     other.publish("c", "2");
     client.expect(delivery("c", 2));
+}
+
+#[test]
+fn counts_hold_exactly_when_they_are_overrun_a_hundredfold() {
+    const MOST: usize = 5;
+    const TRIED: usize = 100 * MOST;
+    let server = TestServer::with(|config| {
+        (config.max_subscriptions, config.max_backend_subscriptions) = (MOST, MOST);
+        (config.max_requests, config.max_connections) = (MOST, Some(MOST));
+    });
+    let (mut ann, mut bob, mut redis) = (server.named("ann"), server.named("bob"), server.redis());
+    ann.send_all((0..TRIED).map(|id| subscribe(id, &id.to_string())));
+    (0..MOST).for_each(|id| ann.expect(acknowledgement(id)));
+    (MOST..TRIED).for_each(|_| _ = ann.expect_error("limit", "subscriptions"));
+
+    ann.send_all((0..TRIED).map(|id| request(id, "bob", id)));
+    (MOST..TRIED).for_each(|_| _ = ann.expect_error("overloaded", "max-requests"));
+    (0..MOST).for_each(|_| _ = bob.echo_request());
+    (0..MOST).for_each(|id| ann.expect(answer(id, id)));
+
+    (0..TRIED).for_each(|number| redis.send(&format!("SUBSCRIBE {number}")));
+    (0..MOST).for_each(|number| redis.expect_change("subscribe", number.to_string(), number + 1));
+    (MOST..TRIED).for_each(|_| redis.expect_error("limit"));
+
+    let admitted = Vec::from_iter((0..TRIED).filter_map(|_| server.try_connect("/ws").ok()));
+    assert_eq!(admitted.len(), MOST - 3);
+    ann.expect_nothing_more();
 }
 
 #[test]

@@ -3,40 +3,12 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
-use fanfare::internals::protocol::link::{
-    Command, Features, Frame, Greeting, Handshake, Key, NodeId, Side,
-};
+use fanfare::internals::protocol::link::Command;
 
 use crate::support::command::delivery;
-use crate::support::{Cluster, Endpoint, ServerProcess, Wire, link_frame};
-
-/// Returns whether the worker accepted the key.
-fn shake_hands(wire: &mut Wire, key: &str) -> bool {
-    let greeting = Greeting {
-        features: Features::default(),
-        node: NodeId(fastrand::u64(1..)),
-        nonce: [7; 16],
-    };
-    let mut handshake = Handshake::new(Side::Dialer, greeting, None);
-    let (mut unread, keys) = (Vec::new(), [key.into()]);
-    loop {
-        let (mut input, mut output) = (&unread[..], Vec::new());
-        match handshake.feed(&mut input, &keys, &mut output) {
-            Ok(None) => wire.write(output),
-            outcome => return outcome.is_ok(),
-        }
-        unread = [input, &wire.read(1)].concat();
-    }
-}
-
-fn message(kind: u8, payload: &[u8]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    Frame::new(Command::Message, payload)
-        .with(Key::Topic, &b"t"[..])
-        .with(Key::Kind, &[kind][..])
-        .write(&mut bytes);
-    bytes
-}
+use crate::support::{
+    Cluster, Endpoint, ServerProcess, Wire, link_frame, link_message, shake_hands,
+};
 
 fn start_worker(cluster: &Cluster) -> (ServerProcess, SocketAddr) {
     let flags = [
@@ -59,11 +31,11 @@ fn a_bad_link_is_dropped_alone_with_a_log_line_that_says_why() {
     let cluster = Cluster::with_keys(&["old"]);
     let (mut worker, address) = start_worker(&cluster);
     let (mut member, mut healthy) = (worker.connect("/room/t"), Wire::open(address));
-    assert!(shake_hands(&mut healthy, "old"));
+    assert!(shake_hands(&mut healthy, &["old"]));
 
-    assert!(!shake_hands(&mut Wire::open(address), "wrong"));
+    assert!(!shake_hands(&mut Wire::open(address), &["wrong"]));
     worker.program.wait_for_log("wrong cluster key");
-    let mut overlong = message(0, b"");
+    let mut overlong = link_message(0, b"");
     overlong[4] += 1;
     for (has_shaken_hands, input, why) in [
         (false, b"GET / HTTP/1.1\r\n".to_vec(), "does not speak the link protocol"),
@@ -71,15 +43,15 @@ fn a_bad_link_is_dropped_alone_with_a_log_line_that_says_why() {
         (false, b"FANF".to_vec(), "handshake took too long"),
         (
             false,
-            [&b"FANFARE\x01"[..], &[0; 28], &message(0, b"x")].concat(),
+            [&b"FANFARE\x01"[..], &[0; 28], &link_message(0, b"x")].concat(),
             "Message frame is out of place",
         ),
         (true, vec![4, 0xFF, 0xFF, 0xFF, 0xFF], "4294967295 bytes is over the limit"),
         (true, vec![99, 0, 0, 0, 0], "unknown command 99"),
         (true, [&overlong[..], b"x"].concat(), "do not add up"),
-        (true, message(0, &[0; 1025]), "over max-message"),
-        (true, message(1, b"{"), "malformed JSON"),
-        (true, message(2, &[0xFF]), "not UTF-8"),
+        (true, link_message(0, &[0; 1025]), "over max-message"),
+        (true, link_message(1, b"{"), "malformed JSON"),
+        (true, link_message(2, &[0xFF]), "not UTF-8"),
         (true, link_frame(Command::Message, b""), "topic is missing"),
         (true, link_frame(Command::Forward, b""), "unknown type 0"),
         (true, link_frame(Command::Batch, &link_frame(Command::Batch, b"")), "only whole FORWARDs"),
@@ -87,11 +59,11 @@ fn a_bad_link_is_dropped_alone_with_a_log_line_that_says_why() {
         (true, link_frame(Command::Goodbye, b"two\nlines"), "says: two lines"),
     ] {
         let mut wire = Wire::open(address);
-        assert!(!has_shaken_hands || shake_hands(&mut wire, "new"));
+        assert!(!has_shaken_hands || shake_hands(&mut wire, &["new"]));
         wire.write(input);
         assert!(wire.read_to_end().escape_ascii().to_string().contains(why), "{why}");
         worker.program.wait_for_log(why);
-        healthy.write(message(2, why.as_bytes()));
+        healthy.write(link_message(2, why.as_bytes()));
         member.expect(why);
     }
 }

@@ -5,6 +5,7 @@
 
 mod support;
 
+mod access;
 mod across_doors;
 mod appetites;
 mod backends;
@@ -15,6 +16,7 @@ mod cluster_faults;
 mod cluster_requests;
 mod commands;
 mod conformance;
+mod draining;
 mod fluent;
 mod framing;
 mod garbage;
@@ -26,13 +28,18 @@ mod limits;
 mod links;
 mod membership;
 mod memory;
+mod metrics;
 mod ordering;
 mod payloads;
 mod producer;
 mod redaction;
 mod redis_door;
+mod reloading;
 mod requests;
 mod requests_http;
 mod sse;
+mod strangers;
 mod timeouts;
+mod tls;
+mod tokens;
 mod views;

@@ -6,10 +6,12 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use fanfare::internals::Master;
-use fanfare::internals::protocol::link::{Command, Frame};
+use fanfare::internals::protocol::link::{
+    Command, Features, Frame, Greeting, Handshake, Key, NodeId, Side,
+};
 use fanfare::{Config, Roles};
 
-use super::{Endpoint, Program, ServerProcess, TestServer};
+use super::{Endpoint, Program, ServerProcess, TestServer, Wire, wait_until};
 
 /// `fanfare master`, in a process of its own.
 pub fn start_master(listen: &str, flags: &[&str]) -> (Program, SocketAddr) {
@@ -22,6 +24,35 @@ pub fn start_master(listen: &str, flags: &[&str]) -> (Program, SocketAddr) {
 pub fn link_frame(command: Command, body: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
     Frame::new(command, body).write(&mut bytes);
+    bytes
+}
+
+/// Returns whether the worker accepted the key.
+pub fn shake_hands(wire: &mut Wire, keys: &[&str]) -> bool {
+    let greeting = Greeting {
+        features: Features::default(),
+        node: NodeId(fastrand::u64(1..)),
+        nonce: [7; 16],
+    };
+    let mut handshake = Handshake::new(Side::Dialer, greeting, None);
+    let (mut unread, keys) = (Vec::new(), Vec::from_iter(keys.iter().map(|&key| key.into())));
+    loop {
+        let (mut input, mut output) = (&unread[..], Vec::new());
+        match handshake.feed(&mut input, &keys, &mut output) {
+            Ok(None) => wire.write(output),
+            outcome => return outcome.is_ok(),
+        }
+        unread = [input, &wire.read(1)].concat();
+    }
+}
+
+/// A MESSAGE for the topic `t`.
+pub fn link_message(kind: u8, payload: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    Frame::new(Command::Message, payload)
+        .with(Key::Topic, &b"t"[..])
+        .with(Key::Kind, &[kind][..])
+        .write(&mut bytes);
     bytes
 }
 
@@ -106,5 +137,24 @@ impl Relay {
             thread::spawn(move || (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Write)));
         }
         self.streams.extend([near, far]);
+    }
+}
+
+/// Gives two workers that have clients: first as routers themselves, then as gateways of a third.
+pub fn in_both_shapes(change: fn(&mut Config), check: impl Fn(&TestServer, &TestServer)) {
+    for role in [Roles::Both, Roles::Gateway] {
+        let cluster = Cluster::start();
+        let worker = |role| {
+            cluster.worker_with(|config| {
+                (config.role, config.redis_listen) = (role, None);
+                change(config);
+            })
+        };
+        let router = (role == Roles::Gateway).then(|| worker(Roles::Router));
+        let workers = [worker(role), worker(role)];
+        check(&workers[0], &workers[1]);
+        for worker in workers.iter().chain(&router) {
+            wait_until("no request to be open", || worker.stats().open_requests == 0);
+        }
     }
 }

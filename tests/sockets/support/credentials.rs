@@ -85,7 +85,12 @@ impl Certificate {
     pub fn client(&self) -> ClientConnection {
         let mut roots = RootCertStore::empty();
         roots.add(self.der.clone()).unwrap();
-        let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let config =
+            ClientConfig::builder_with_provider(fanfare::internals::protocol::tls_provider())
+                .with_safe_default_protocol_versions()
+                .unwrap()
+                .with_root_certificates(roots)
+                .with_no_client_auth();
         ClientConnection::new(Arc::new(config), "127.0.0.1".try_into().unwrap()).unwrap()
     }
 }

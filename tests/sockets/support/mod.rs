@@ -20,7 +20,9 @@ use std::time::{Duration, Instant};
 use socket2::{Domain, Socket, Type};
 
 pub use client::{Client, upgrade_request};
-pub use cluster::{Cable, Cluster, link_frame, start_master};
+pub use cluster::{
+    Cable, Cluster, in_both_shapes, link_frame, link_message, shake_hands, start_master,
+};
 pub use credentials::Certificate;
 pub use frame::Frame;
 pub use http::EventStream;

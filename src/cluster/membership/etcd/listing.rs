@@ -90,7 +90,8 @@ mod tests {
     use super::*;
 
     fn pair(id: u64) -> Value {
-        let member = Member { id: NodeId(id), address: "h:1".into(), roles: Default::default() };
+        let member =
+            Member { id: NodeId(id), address: "h:1".into(), roles: Default::default(), tls: false };
         let value = BASE64_STANDARD.encode(serde_json::to_vec(&member).unwrap());
         json!({"key": BASE64_STANDARD.encode(id.to_string()), "value": value})
     }
