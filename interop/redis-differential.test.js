@@ -148,8 +148,7 @@ test("an API key is asked for as Redis asks for its password", PATIENCE, async (
     startServerWithRedisDoor(t, ["--api-key", PASSWORD]),
   ]);
   for (const lines of SIGN_INS) {
-    const todo = lines[0] === "EXEC" && "Fanfare says NOAUTH where Redis says EXECABORT";
-    await t.test(lines.join(", "), { todo }, async (t) => {
+    await t.test(lines.join(", "), async (t) => {
       const answers = servers.map(async ({ port }) => {
         const socket = new RawConnection(t, port);
         const tokens = [];

@@ -257,6 +257,7 @@ fn probes_and_preflights_need_nothing_and_a_key_counts_for_its_own_request_only(
     let mut client = Client::upgrade(wire, "/ws?client=ann").unwrap();
     client.send(subscribe(1, "a"));
     assert_eq!(client.expect_close(4001), "a token is needed");
+    assert_eq!(server.stats().bad_credentials, 1);
 }
 
 #[test]

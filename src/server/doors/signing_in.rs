@@ -31,8 +31,9 @@ impl Intake<'_> {
     /// Returns whether it is one of the API keys. If not, nothing changes.
     pub fn show_api_key(&mut self, key: &[u8]) -> bool {
         let is_known = self.node.credentials.get().is_api_key(key);
-        if is_known {
-            *self.permit = Permit::Full;
+        match is_known {
+            true => *self.permit = Permit::Full,
+            false => self.counters.bad_credentials.add(1),
         }
         is_known
     }
@@ -87,6 +88,7 @@ impl Intake<'_> {
 
     fn verify(&mut self, token: &[u8]) -> Result<Pass, TokenFault> {
         self.signatures += 1;
-        self.node.credentials.get().tokens.verify(token, self.now)
+        let outcome = self.node.credentials.get().tokens.verify(token, self.now);
+        outcome.inspect_err(|_| self.counters.bad_credentials.add(1))
     }
 }

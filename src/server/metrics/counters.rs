@@ -43,6 +43,7 @@ pub struct Counters {
     pub flushes: Histogram,
     pub windows: Histogram,
     pub pauses: Counter,
+    pub bad_credentials: Counter,
     pub filterings: Counter,
     pub links_opened: Counter,
     pub link_messages: Counter,

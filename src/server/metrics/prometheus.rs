@@ -33,7 +33,7 @@ fn describe_node(node: &Node, page: &mut Page) {
     let (id, roles) = (node.mesh.id, node.config.role.names().join(","));
     page.gauge("node_info", "The version, and the id and roles of this node.")
         .labelled(&[("version", &env!("CARGO_PKG_VERSION")), ("node", &id), ("roles", &roles)], 1);
-    page.gauge("ready", "Whether /readyz says that it is ready.").is(u8::from(node.is_ready()));
+    page.gauge("ready", "0 while it is starting or draining.").is(u8::from(node.is_ready()));
     page.gauge("cores", "Event loops.").is(node.cores.len());
 }
 
@@ -43,6 +43,8 @@ fn describe_connections(stats: &Stats, page: &mut Page) {
         .by("core", stats.sockets.iter().enumerate());
     page.gauge("subscriptions", "Subscriptions, on all doors.").is(stats.subscriptions);
     page.gauge("views", "Distinct filters and selections.").is(stats.views);
+    page.counter("bad_credentials", "Tokens and API keys that were not accepted.")
+        .is(stats.bad_credentials);
     page.counter("closes", "Connections that have ended.").by("reason", &stats.closes);
 }
 

@@ -49,6 +49,7 @@ pub struct Stats {
     /// The messages that those have brought.
     pub link_messages: u64,
     pub lapses: u64,
+    pub bad_credentials: u64,
     pub closes: BTreeMap<&'static str, u64>,
 }
 
@@ -96,6 +97,7 @@ impl Node {
             links_opened: self.sum(|it| &it.links_opened),
             link_messages: self.sum(|it| &it.link_messages),
             lapses: self.sum(|it| &it.lapses),
+            bad_credentials: self.sum(|it| &it.bad_credentials),
             closes: closes.map(|(at, name)| (name, self.sum(|it| &it.closes[at]))).collect(),
         }
     }

@@ -8,8 +8,6 @@ use crate::server::access::Act;
 use crate::server::close_reason::CloseReason;
 use crate::server::doors::Intake;
 
-const NO_AUTH: &str = "NOAUTH Authentication required.";
-
 /// The text of an error reply, which starts with its code.
 pub type Outcome = Result<(), String>;
 
@@ -145,7 +143,12 @@ impl<'a, 'i> Call<'a, 'i> {
     #[inline]
     fn check_context(&self, command: &'static Command) -> Result<&'static Command, String> {
         if !self.intake.permit.allows(Act::Operate) && !command.is_for_strangers() {
-            return Err(NO_AUTH.into());
+            let opening = if command.name == "exec" {
+                "EXECABORT Transaction discarded because of: "
+            } else {
+                ""
+            };
+            return Err(format!("{opening}NOAUTH Authentication required."));
         }
         if self.is_only_subscriber() && !command.is_for_subscribers() {
             let code = if command.name == "exec" { "EXECABORT" } else { "ERR" };
