@@ -19,7 +19,7 @@ pub struct ClientOptions {
         default_value = "ws://127.0.0.1:6020",
         hide_env_values = true
     )]
-    url: ServerUrl,
+    url: String,
     /// The client's token, if the server has auth; `fanfare token` makes one
     #[arg(long, env = "FANFARE_TOKEN", value_name = "JWT", hide_env_values = true)]
     token: Option<Secret>,
@@ -32,8 +32,11 @@ pub struct ClientOptions {
 
 impl ClientOptions {
     pub fn connect(&self) -> Result<Connection, Failure> {
+        // Not by clap, whose error would repeat any token in it.
+        let url: ServerUrl =
+            self.url.parse().map_err(|why| Failure::Usage(format!("bad --url: {why}")))?;
         let tokens = secrets::read("token", self.token.as_slice(), self.token_file.as_slice())?;
         let trust = read_trust(self.trust.tls_ca.as_deref()).map_err(Failure::Usage)?;
-        Ok(Connection::open(&self.url, tokens.first(), &trust)?)
+        Ok(Connection::open(&url, tokens.first(), &trust)?)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal};
 use std::process;
+use std::sync::mpsc;
 
 use clap::{Args, ValueEnum};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -64,16 +65,24 @@ impl Signals {
         reload: impl Fn() -> Result<(), Failure> + Send + 'static,
         stop: impl Fn() + Send + 'static,
     ) {
+        // On a thread of its own, so that a file that hangs does not keep the process from stopping.
+        let (hangups, due) = mpsc::sync_channel(1);
+        std::thread::spawn(move || {
+            for () in due {
+                match reload() {
+                    Ok(()) => tracing::info!("reloaded keys and certificates"),
+                    Err(error) => {
+                        tracing::error!(%error, "cannot reload; the old keys stay in force")
+                    }
+                }
+            }
+        });
         std::thread::spawn(move || {
             let mut is_stopping = false;
             for signal in self.0.forever() {
                 if signal == SIGHUP {
-                    match reload() {
-                        Ok(()) => tracing::info!("reloaded keys and certificates"),
-                        Err(error) => {
-                            tracing::error!(%error, "cannot reload; the old keys stay in force")
-                        }
-                    }
+                    // If one is waiting already, that will read the same files.
+                    _ = hangups.try_send(());
                 } else if std::mem::replace(&mut is_stopping, true) {
                     tracing::warn!("ending at once");
                     process::exit(1);

@@ -22,7 +22,6 @@ mod rate;
 mod redaction;
 mod tables;
 mod threads;
-mod transport;
 mod tunnels;
 mod validation;
 

@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::ops::Range;
+use std::time::Instant;
 
 use crate::buffer::{Leftover, Pool, SliceList, Write, Written};
 use crate::protocol::tls::{Fault, Session};
@@ -20,6 +21,8 @@ pub struct Tunnel {
     unfinished: Leftover,
     /// Ciphertext that the socket has not taken. While there is any, no more is made.
     unsent: Leftover,
+    /// When the present wait began. A handshake has to be finished in time; a record only to move.
+    since: Instant,
 }
 
 pub struct Tunnels {
@@ -48,10 +51,33 @@ impl Tunnel {
     }
 
     pub fn held_bytes(&self) -> usize {
-        self.unfinished.charged_bytes() + self.unsent.charged_bytes()
+        self.input_bytes() + self.unsent.charged_bytes()
     }
 
-    pub fn decrypt(&mut self, input: &[u8], pool: &Pool, out: &mut Vec<u8>) -> Result<(), Fault> {
+    pub fn input_bytes(&self) -> usize {
+        self.unfinished.charged_bytes()
+    }
+
+    /// Since when it has been waiting for the rest of its handshake, or of a record.
+    pub fn waiting_since(&self) -> Option<Instant> {
+        (self.session.is_handshaking() || !self.unfinished.is_empty()).then_some(self.since)
+    }
+
+    /// Frees what it holds, for a socket that is about to be closed.
+    pub fn abandon(&mut self) {
+        (self.unfinished, self.unsent) = Default::default();
+    }
+
+    pub fn decrypt(
+        &mut self,
+        input: &[u8],
+        pool: &Pool,
+        now: Instant,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Fault> {
+        if !self.session.is_handshaking() {
+            self.since = now;
+        }
         self.unfinished.feed(input, pool, |input| self.session.decrypt(input, out))
     }
 }
@@ -62,12 +88,13 @@ impl Tunnels {
         Self { tunnels, pool: pool.clone(), ciphertext, queue, group, writes, slices, stalled }
     }
 
-    pub fn add(&mut self, token: Token, session: Session) {
+    pub fn add(&mut self, token: Token, session: Session, now: Instant) {
         if self.tunnels.len() <= token as usize {
             self.tunnels.resize_with(token as usize + 1, || None);
         }
         let (unfinished, unsent) = Default::default();
-        self.tunnels[token as usize] = Some(Box::new(Tunnel { session, unfinished, unsent }));
+        self.tunnels[token as usize] =
+            Some(Box::new(Tunnel { session, unfinished, unsent, since: now }));
     }
 
     pub fn remove(&mut self, token: Token) {

@@ -1,6 +1,7 @@
 //! The checks that settings pass at the start, and again when keys are reloaded.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::access::origin;
@@ -92,6 +93,12 @@ impl Config {
                 format!("--{flag} is empty")
             })?;
         }
+        // Any other error about a file names it.
+        let files = [&self.tls_cert, &self.tls_key, &self.tls_ca].into_iter().flatten();
+        let is_pem = |path: &PathBuf| path.to_string_lossy().contains("-----BEGIN");
+        require(!files.chain(&self.token_public_key).any(is_pem), || {
+            "--tls-cert, --tls-key, --tls-ca and --token-public-key take a file's name, not its contents".into()
+        })?;
         let has_token_rule = self.token_audience.is_some() || self.token_issuer.is_some();
         require(self.takes_tokens() || !has_token_rule, || {
             "--token-audience and --token-issuer need --token-secret or --token-public-key".into()

@@ -27,34 +27,38 @@ fn during_the_delay_it_is_unready_but_serves_and_a_second_signal_ends_it() {
 #[test]
 fn closes_are_spread_over_the_time_and_each_follows_all_that_was_due() {
     const MEMBERS: usize = 40;
-    let (delay, time) = (Duration::from_millis(200), Duration::from_secs(2));
+    let (delay, time) = (Duration::from_millis(200), Duration::from_secs(4));
     let server = TestServer::with(|config| (config.drain_delay, config.drain_time) = (delay, time));
     let members = Vec::from_iter((0..MEMBERS).map(|_| server.connect("/room/a")));
     let start = Instant::now();
     server.handle().drain();
-    let mut published = 0;
-    while server.closes("shutdown") < MEMBERS as u64 / 2 {
-        // Each core may be one ahead of its share.
-        let (closed, share) = (
-            server.closes("shutdown"),
-            start.elapsed().saturating_sub(delay).div_duration_f64(time),
+    // For each message, how many had been closed when it was confirmed.
+    let mut closed_by = Vec::new();
+    while closed_by.last() < Some(&(MEMBERS / 4)) {
+        server.ask(post("/api/publish/a", "", numbered(closed_by.len(), 8))).expect_published(1);
+        let closed = *closed_by.push_mut(server.closes("shutdown") as usize);
+        let share = start.elapsed().saturating_sub(delay).div_duration_f64(time);
+        // Each core may be one ahead.
+        assert!(
+            closed as f64 <= share.ceil() * 4.0 + share / 0.9 * MEMBERS as f64,
+            "{closed} after {share}"
         );
-        assert!(closed == 0 || start.elapsed() >= delay);
-        assert!(closed as f64 <= 4.0 + share / 0.9 * MEMBERS as f64, "{closed} after {share}");
-        server.ask(post("/api/publish/a", "", numbered(published, 8))).expect_published(1);
-        published += 1;
         std::thread::sleep(Duration::from_millis(20));
     }
-    let counts = members.into_iter().map(|mut member| {
-        (0..).find(|&number| match member.receive() {
-            Frame::Close(Some(1012), _) => true,
-            frame => {
-                assert_eq!(frame, Frame::Text(numbered(number, 8)));
-                false
+    let counts = Vec::from_iter(members.into_iter().map(|mut member| {
+        let mut count = 0;
+        loop {
+            match member.receive() {
+                Frame::Close(Some(1012), _) => return count,
+                frame => assert_eq!(frame, Frame::Text(numbered(count, 8))),
             }
-        })
-    });
-    assert_eq!(counts.max(), Some(Some(published)));
+            count += 1;
+        }
+    }));
+    for (number, closed) in closed_by.into_iter().enumerate() {
+        // A close is counted a moment after it has its place in the order.
+        assert!(counts.iter().filter(|&&count| count <= number).count() <= closed + 2);
+    }
     server.wait();
 }
 

@@ -81,6 +81,34 @@ fn keys_and_certificates_are_replaced_together_or_not_at_all_and_nobody_is_dropp
 }
 
 #[test]
+fn a_secret_in_the_wrong_place_is_not_repeated() {
+    let pem = "--tls-key=-----BEGIN PRIVATE KEY-----\nhunter";
+    for (arguments, named) in [
+        (&["serve", "--tls-cert=c", pem][..], "not its contents"),
+        (&["sub", "a", "--url=ws://127.0.0.1:99999/?token=hunter"], "bad --url"),
+    ] {
+        let mut program = Program::spawn(&mut Program::command(arguments), b"");
+        program.expect_exit(2, named);
+        assert!(!program.stderr().contains("hunter"));
+    }
+}
+
+#[test]
+fn a_reload_that_hangs_does_not_keep_the_server_from_stopping() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("keys");
+    fs::write(&file, "key").unwrap();
+    let mut server = ServerProcess::start(&["--api-key-file", file.to_str().unwrap()]);
+    fs::remove_file(&file).unwrap();
+    assert!(std::process::Command::new("mkfifo").arg(&file).status().unwrap().success());
+    server.program.signal("HUP");
+    // This returns once the server is reading it.
+    let _writer = fs::File::create(&file).unwrap();
+    server.program.signal("TERM");
+    server.program.expect_success();
+}
+
+#[test]
 fn a_reload_cannot_turn_auth_off() {
     let server = TestServer::with(with_auth);
     let error = server.handle().reload(&config()).unwrap_err().to_string();

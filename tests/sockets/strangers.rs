@@ -30,13 +30,16 @@ fn a_stranger_may_hold_a_few_kibibytes_and_no_more() {
         ("POST /api/publish/a", "Content-Length: 1000000\r\n", "", 401),
         ("POST /api/publish", CHUNKED, "f0000\r\n", 401),
         ("GET /healthz", "Content-Length: 1000000\r\n", "", 413),
-        ("OPTIONS /api/publish", CHUNKED, "f0000\r\n", 413),
+        ("OPTIONS /api/publish", CHUNKED, "0;trickled", 413),
     ] {
         let mut wire = server.wire();
         wire.write(head(start, framing) + body);
         assert_eq!(wire.response().status, status, "{start}");
         wire.expect_end();
     }
+    let origin = format!("Origin: http://{}.localhost\r\n", "a".repeat(30 * KIB));
+    let response = server.ask(head("GET /healthz", &origin));
+    assert!(response.status == 403 && response.body.len() < KIB);
     wait_until("nothing to be held", || server.stats().held_bytes == 0);
 }
 

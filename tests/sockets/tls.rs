@@ -142,6 +142,61 @@ fn plaintext_is_told_so_and_a_bad_or_idle_handshake_is_dropped() {
 }
 
 #[test]
+fn an_unfinished_handshake_or_record_keeps_no_socket_on_any_address() {
+    let cluster = Cluster::start();
+    let server = server(|config| {
+        (config.fluent_listen, config.cluster) = (Some(config.listen), Some(cluster.url()));
+        config.handshake_timeout = Duration::from_secs(1);
+    });
+    let addresses = [
+        server.address(),
+        server.redis_address(),
+        server.fluent_address(),
+        server.cluster_address(),
+    ];
+    let mut idle = server.redis();
+    idle.call("PING", "+PONG\r\n");
+    let mut halting = server.redis();
+    halting.call("PING", "+PONG\r\n");
+    halting.wire.writer().write(b"\x17\x03\x03\x00\x40half");
+    addresses.map(Wire::open).iter_mut().for_each(Wire::expect_end);
+    halting.expect_farewell("too long");
+    server.wait_for_closes("handshake_timeout", 5);
+
+    // These doors speak first, and what they say can never be sent.
+    for address in &addresses[2..] {
+        let mut wire = Wire::open(*address);
+        wire.end_output();
+        wire.expect_end();
+    }
+    idle.call("PING", "+PONG\r\n");
+}
+
+#[test]
+fn at_the_memory_limit_those_that_hold_records_or_ciphertext_are_closed() {
+    let server = server(|config| {
+        (config.memory_limit, config.max_message) = (2 * MIB, 64 * KIB);
+        (config.cores, config.handshake_timeout, config.write_timeout) = (Some(1), NEVER, NEVER);
+    });
+    let mut healthy = server.connect("/room/a");
+    let strangers = Vec::from_iter((0..300).map(|_| {
+        let mut wire = Wire::open(server.address());
+        wire.write([&b"\x16\x03\x01\x1F\x40"[..], &[0; 7900]].concat());
+        wire
+    }));
+    wait_until("some to be shed", || server.closes("overloaded") > 0);
+    healthy.expect_nothing_more();
+    drop(strangers);
+
+    let _stalled = Vec::from_iter((0..60).map(|_| server.connect_narrow("/room/a")));
+    wait_until("some to be shed", || {
+        healthy.send_numbered(0..1, 60 * KIB);
+        server.closes("slow_consumer") > 0
+    });
+    healthy.expect_nothing_more();
+}
+
+#[test]
 fn workers_and_producers_link_by_it() {
     let (cluster, certificate) = (Cluster::start(), Arc::new(Certificate::new()));
     let [a, b] =

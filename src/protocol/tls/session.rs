@@ -9,8 +9,9 @@ use super::Fault;
 
 const HEADER_BYTES: usize = 5;
 const MOST_RECORD_BYTES: usize = HEADER_BYTES + (18 << 10);
-/// A client's whole handshake is 2 or 3 KiB.
-const MOST_HANDSHAKE_BYTES: usize = 8 << 10;
+/// What a client may send in a row that is no data, and that `rustls` may be holding. Its whole
+/// handshake is 2 or 3 KiB.
+const MOST_OVERHEAD_BYTES: usize = 8 << 10;
 /// One call encrypts no more than this, which bounds the ciphertext that a full socket leaves over.
 const MOST_ENCRYPTED_BYTES: usize = 64 << 10;
 /// The size to which `rustls` trims its own buffer, when it is next asked to read.
@@ -21,14 +22,16 @@ const HANDSHAKE: u8 = 22;
 
 pub struct Session {
     connection: Connection,
-    received_bytes: usize,
+    has_begun: bool,
+    /// The records since the last that had data.
+    overhead_bytes: usize,
     has_input_ended: bool,
 }
 
 impl Session {
     pub(super) fn new(mut connection: Connection) -> Self {
         connection.set_buffer_limit(Some(MOST_ENCRYPTED_BYTES));
-        Self { connection, received_bytes: 0, has_input_ended: false }
+        Self { connection, has_begun: false, overhead_bytes: 0, has_input_ended: false }
     }
 
     /// Nothing may be encrypted until this is over.
@@ -44,16 +47,23 @@ impl Session {
     /// Consumes the whole records of `input`, and appends what they hold. Whatever the outcome,
     /// there may then be something for [`write_due`](Self::write_due).
     pub fn decrypt(&mut self, input: &mut &[u8], plaintext: &mut Vec<u8>) -> Result<(), Fault> {
-        if self.received_bytes == 0 && !matches!(input, [] | [ALERT | HANDSHAKE, ..]) {
+        if !self.has_begun && !matches!(input, [] | [ALERT | HANDSHAKE, ..]) {
             return Err(Fault::NotTls);
         }
         let mut longest = 0;
         while let Some(&[.., high, low]) = input.first_chunk::<HEADER_BYTES>() {
             let len = HEADER_BYTES + usize::from(u16::from_be_bytes([high, low]));
-            self.check_length(len)?;
+            if len > MOST_RECORD_BYTES {
+                return Err(Fault::Excessive("a TLS record is too long"));
+            }
+            self.check_overhead(if self.is_handshaking() { len } else { 0 })?;
             let Some(record) = input.split_off(..len) else { break };
-            self.received_bytes = self.received_bytes.saturating_add(len);
+            let earlier_len = plaintext.len();
+            self.has_begun = true;
             self.open(record, plaintext)?;
+            self.overhead_bytes =
+                if plaintext.len() > earlier_len { 0 } else { self.overhead_bytes + len };
+            self.check_overhead(0)?;
             longest = longest.max(len);
         }
         if longest > RESTING_BUFFER_BYTES {
@@ -82,15 +92,13 @@ impl Session {
         self.connection.send_close_notify();
     }
 
-    fn check_length(&self, len: usize) -> Result<(), Fault> {
-        let is_stranger = self.is_handshaking() && matches!(self.connection, Connection::Server(_));
-        if is_stranger && self.received_bytes + len > MOST_HANDSHAKE_BYTES {
-            return Err(Fault::Excessive("its TLS handshake is too long"));
+    fn check_overhead(&self, coming_bytes: usize) -> Result<(), Fault> {
+        match self.connection {
+            Connection::Server(_) if self.overhead_bytes + coming_bytes > MOST_OVERHEAD_BYTES => {
+                Err(Fault::Excessive("its TLS handshake is too long"))
+            }
+            _ => Ok(()),
         }
-        if len > MOST_RECORD_BYTES {
-            return Err(Fault::Excessive("a TLS record is too long"));
-        }
-        Ok(())
     }
 
     fn open(&mut self, mut record: &[u8], plaintext: &mut Vec<u8>) -> Result<(), Fault> {

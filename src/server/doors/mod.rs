@@ -22,7 +22,7 @@ use super::access::Permit;
 use super::close_reason::CloseReason;
 use super::liveness::Watch;
 use super::{Config, Node};
-use crate::protocol::link::NodeId;
+use crate::protocol::link::{Fault, NodeId};
 use crate::protocol::tls;
 use fluent::FluentDoor;
 use http::HttpDoor;
@@ -48,6 +48,12 @@ pub enum Door {
     Redis(RedisDoor),
     Fluent(Box<FluentDoor>),
     Link(Box<LinkDoor>),
+}
+
+/// An end that may have cost messages, for the log.
+pub enum Loss {
+    Link { link: String, why: String },
+    Sender { address: Option<SocketAddr>, why: String },
 }
 
 impl Door {
@@ -134,7 +140,7 @@ impl Door {
     /// Returns whether the door is going to log it, with what it knows of the other side.
     pub fn note_tls_fault(&mut self, fault: &tls::Fault) -> bool {
         let Door::Link(link) = self else { return false };
-        link.fail(crate::protocol::link::Fault::new(fault.to_string()));
+        link.fail(Fault::new(fault.to_string()));
         link.dialed().is_some()
     }
 
@@ -157,6 +163,24 @@ impl Door {
                 unreachable!("its watch asks for neither")
             }
         }
+    }
+
+    /// Undoes its part in the node, as it begins to close.
+    pub fn finish(&mut self, reason: &CloseReason, intake: &mut Intake<'_>) -> Option<Loss> {
+        match self {
+            Door::Link(door) => {
+                door.finish(reason, intake).map(|why| Loss::Link { link: door.describe(), why })
+            }
+            Door::Fluent(door) => {
+                door.explain(reason).map(|why| Loss::Sender { address: door.address, why })
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether its peer would not notice a socket that is only half closed.
+    pub fn needs_reset(&self) -> bool {
+        matches!(self, Door::Fluent(door) if door.needs_reset())
     }
 
     /// Appends the last bytes that the peer gets, which tell it why.

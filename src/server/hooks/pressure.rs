@@ -10,6 +10,7 @@ use crate::server::Core;
 use crate::server::close_reason::CloseReason;
 use crate::server::connection::Connection;
 use crate::server::node::Peer;
+use crate::server::tunnels::Tunnel;
 
 /// Congestion ends on other cores, which do not know who is waiting, so those who are look again.
 pub(super) const RECHECK_INTERVAL: Duration = Duration::from_micros(500);
@@ -108,9 +109,8 @@ impl Core {
     }
 
     fn evict(&mut self, io: &mut Io, token: Token) {
-        let backlog_bytes = self.fanout.outboxes.held_bytes(token);
         match &self.connections[token as usize] {
-            open @ Connection::Open(_) if open.input_bytes() > backlog_bytes => {
+            Connection::Open(_) if self.input_bytes(token) > self.held_bytes(token) / 2 => {
                 self.close(io, token, CloseReason::Overloaded);
             }
             Connection::Open(_) => self.close(io, token, CloseReason::SlowConsumer),
@@ -124,9 +124,14 @@ impl Core {
         others.find(|peer| peer.largest_holder_bytes.load(Relaxed) > 2 * held_bytes)
     }
 
+    fn input_bytes(&self, token: Token) -> usize {
+        self.connections[token as usize].input_bytes()
+            + self.tunnels.get(token).map_or(0, Tunnel::input_bytes)
+    }
+
     pub(super) fn held_bytes(&self, token: Token) -> usize {
         self.connections[token as usize].input_bytes()
             + self.fanout.outboxes.held_bytes(token)
-            + self.tunnels.get(token).map_or(0, |tunnel| tunnel.held_bytes())
+            + self.tunnels.get(token).map_or(0, Tunnel::held_bytes)
     }
 }

@@ -35,13 +35,17 @@ impl Exchange {
         intake: &mut Intake<'_>,
     ) -> Result<Box<Self>, CloseReason> {
         let most_bytes = match &task {
-            _ if intake.permit.is_stranger() => 0,
             Ok(Task::Publish(Publish::Batch)) => intake.node.request_bytes,
             _ => intake.node.config.max_message,
         };
         let reader = BodyReader::new(request, most_bytes);
         let reader = reader
             .map_err(|why| refuse(task.as_ref().err().unwrap_or(&why), &mut manner, intake))?;
+        if intake.permit.is_stranger() && !reader.is_done() {
+            let why =
+                Refusal::new(Status::ContentTooLarge, "a request that needs no key takes no body");
+            return Err(refuse(task.as_ref().err().unwrap_or(&why), &mut manner, intake));
+        }
         let expectation =
             request.header("expect").filter(|_| request.is_http_1_1 && !reader.is_done());
         match (&task, expectation) {

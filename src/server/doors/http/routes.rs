@@ -66,7 +66,9 @@ fn check_origin(
         return Ok(());
     };
     let is_own = request.header("host").is_some_and(|host| origin::is_own(origin, host));
-    if !(origin::is_allowed(origin, &config.allow_origin) || is_own && config.has_auth()) {
+    let is_allowed =
+        origin::is_allowed(origin, &config.allow_origin) || is_own && config.has_auth();
+    if !is_allowed || origin.len() > origin::MOST_BYTES {
         let message =
             format!("origin {} is not allowed; list it with --allow-origin", excerpt(origin));
         return Err(Refusal::new(Status::Forbidden, message));

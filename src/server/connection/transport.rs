@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::Core;
-use super::close_reason::CloseReason;
-use super::connection::Connection;
-use super::tunnels::Tunnel;
+use super::Connection;
 use crate::protocol::tls::Fault;
 use crate::reactor::{Io, Token};
+use crate::server::Core;
+use crate::server::close_reason::CloseReason;
+use crate::server::tunnels::Tunnel;
 
 /// A step of a handshake takes up to a millisecond, so a turn takes only 16 of them.
 const HANDSHAKE_COST_BYTES: usize = 16 << 10;
@@ -15,23 +15,33 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Core {
     #[inline]
-    pub(super) fn take_input(&mut self, io: &mut Io, token: Token, input: &mut [u8]) {
+    pub(in crate::server) fn take_input(&mut self, io: &mut Io, token: Token, input: &mut [u8]) {
         let Some(tunnel) = self.tunnels.get_mut(token) else {
             return self.receive(io, token, input);
         };
+        if let Connection::Gone = self.connections[token as usize] {
+            return;
+        }
         if tunnel.session.is_handshaking() {
             io.spend(HANDSHAKE_COST_BYTES);
         }
         let (was_blocked, mut plaintext) =
             (tunnel.is_blocked(), std::mem::take(&mut self.plaintext));
-        let outcome = tunnel.decrypt(input, &self.node.pool, &mut plaintext);
+        let outcome = tunnel.decrypt(input, &self.node.pool, io.now(), &mut plaintext);
+        if let (Some(since), Connection::Open(_)) =
+            (tunnel.waiting_since(), &self.connections[token as usize])
+        {
+            io.timers.set_at_latest(token, since + self.node.config.handshake_timeout);
+        }
         let (has_input_ended, held_bytes) = (tunnel.session.has_input_ended(), tunnel.held_bytes());
         self.note_holder(held_bytes);
         self.tunnels.push(&mut *io.backend, token);
         if was_blocked {
             self.resume_output(io, token);
         }
-        self.receive(io, token, &mut plaintext);
+        if !plaintext.is_empty() {
+            self.receive(io, token, &mut plaintext);
+        }
         plaintext.clear();
         self.plaintext = plaintext;
         match outcome {
@@ -41,19 +51,19 @@ impl Core {
         }
     }
 
-    pub(super) fn note_room(&mut self, io: &mut Io, token: Token) {
+    pub(in crate::server) fn note_room(&mut self, io: &mut Io, token: Token) {
         self.tunnels.push(&mut *io.backend, token);
         self.resume_output(io, token);
     }
 
     /// Whether it has output that its socket has not taken.
-    pub(super) fn has_backlog(&self, token: Token) -> bool {
+    pub(in crate::server) fn has_backlog(&self, token: Token) -> bool {
         self.fanout.outboxes.held_bytes(token) > 0
             || self.tunnels.get(token).is_some_and(Tunnel::has_unsent)
     }
 
     /// Has any tunnel say that the output has ended. Returns whether all of that is written.
-    pub(super) fn end_tunnel(&mut self, io: &mut Io, token: Token) -> bool {
+    pub(in crate::server) fn end_tunnel(&mut self, io: &mut Io, token: Token) -> bool {
         self.tunnels.get_mut(token).into_iter().for_each(|tunnel| tunnel.session.end());
         self.tunnels.push(&mut *io.backend, token);
         !self.has_backlog(token)
