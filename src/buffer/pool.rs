@@ -57,6 +57,11 @@ impl Pool {
         !self.is_short() && self.used_by(Account::Requests) < self.0.limit / 8
     }
 
+    /// Peers hold so much that what they have let go of is worth giving back to the system.
+    pub fn is_much_held(&self) -> bool {
+        self.used_by(Account::Held) > self.0.limit / 8
+    }
+
     /// Buffers kept only to save an allocation should be given back.
     pub fn is_short(&self) -> bool {
         self.used() > self.0.limit / 4 * 3

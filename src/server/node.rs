@@ -11,6 +11,7 @@ use super::access::Credentials;
 use super::doors::Entrance;
 use super::mesh::Mesh;
 use super::metrics::Counters;
+use super::rate::Rate;
 use super::redaction::Redactor;
 use super::tables::Tables;
 use super::{Config, Error};
@@ -54,6 +55,8 @@ pub struct Node {
     pub(super) batch_bytes: usize,
     /// The cap on input that takes effect as one: an HTTP batch, a Redis command or transaction.
     pub(super) request_bytes: usize,
+    /// How often free memory is given back while the node is busy.
+    pub(super) trims: Mutex<Rate>,
     client_ids: AtomicU64,
     /// Connections that count towards `max_connections`.
     admitted: AtomicUsize,
@@ -108,6 +111,7 @@ impl Node {
             request_bytes: (config.memory_limit / 16)
                 .min(LARGEST_REQUEST_BYTES)
                 .max(config.max_message + (64 << 10)),
+            trims: Mutex::default(),
             client_ids: AtomicU64::new(1),
             admitted: AtomicUsize::new(0),
             phase: AtomicU8::new(Phase::Serving as u8),
