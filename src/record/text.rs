@@ -15,7 +15,7 @@ const REPLACEMENT: &[u8] = "\u{fffd}".as_bytes();
 pub enum Text<'a> {
     /// Bytes that should be UTF-8. What is not reads as U+FFFD.
     Lossy(&'a [u8]),
-    /// What lies between the quotes of a valid JSON string.
+    /// What lies between the quotes of a valid JSON string. It too may not be UTF-8.
     Escaped(&'a [u8]),
     /// Bytes that read as their base64.
     Base64(&'a [u8]),
@@ -29,29 +29,24 @@ impl<'a> Text<'a> {
     /// The text, if it is in the document just as it reads.
     #[inline]
     pub fn plain(self) -> Option<&'a [u8]> {
-        match self {
-            Self::Lossy(bytes) if bytes.is_ascii() => Some(bytes),
-            Self::Lossy(bytes) => simdutf8::basic::from_utf8(bytes).is_ok().then_some(bytes),
-            Self::Escaped(bytes) if json_string::plain_prefix_len(bytes) == bytes.len() => {
-                Some(bytes)
-            }
-            _ => None,
-        }
+        let bytes = match self {
+            Self::Lossy(bytes) => bytes,
+            Self::Escaped(bytes) if json_string::plain_prefix_len(bytes) == bytes.len() => bytes,
+            _ => return None,
+        };
+        is_utf8(bytes).then_some(bytes)
     }
 
     /// Shows `visit` the text in order, in pieces of whole characters.
     pub fn pieces<B>(self, mut visit: impl FnMut(&[u8]) -> ControlFlow<B>) -> ControlFlow<B> {
         match self {
-            Self::Lossy(bytes) => bytes.utf8_chunks().try_for_each(|chunk| {
-                visit(chunk.valid().as_bytes())?;
-                visit(if chunk.invalid().is_empty() { b"" } else { REPLACEMENT })
-            }),
+            Self::Lossy(bytes) => lossy_pieces(bytes, visit),
             Self::Escaped(mut rest) => loop {
                 let (plain, escape) = rest.split_at(json_string::plain_prefix_len(rest));
+                lossy_pieces(plain, &mut visit)?;
                 if escape.is_empty() {
-                    return visit(plain);
+                    return ControlFlow::Continue(());
                 }
-                visit(plain)?;
                 let (character, len) = json_string::unescape(escape);
                 let character = character.unwrap_or(char::REPLACEMENT_CHARACTER);
                 visit(character.encode_utf8(&mut [0; 4]).as_bytes())?;
@@ -146,6 +141,21 @@ impl<'a> Text<'a> {
 #[inline]
 pub fn lossy(bytes: &[u8]) -> Cow<'_, str> {
     str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+}
+
+#[inline]
+fn is_utf8(bytes: &[u8]) -> bool {
+    bytes.is_ascii() || simdutf8::basic::from_utf8(bytes).is_ok()
+}
+
+fn lossy_pieces<B>(bytes: &[u8], mut visit: impl FnMut(&[u8]) -> ControlFlow<B>) -> ControlFlow<B> {
+    if is_utf8(bytes) {
+        return visit(bytes);
+    }
+    bytes.utf8_chunks().try_for_each(|chunk| {
+        visit(chunk.valid().as_bytes())?;
+        visit(if chunk.invalid().is_empty() { b"" } else { REPLACEMENT })
+    })
 }
 
 fn base64_pieces<B>(

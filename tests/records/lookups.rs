@@ -49,6 +49,20 @@ fn a_lookup_reads_nothing_beyond_its_value() {
 }
 
 #[test]
+fn a_key_that_is_not_utf8_is_found_as_the_json_form_shows_it() {
+    let msgpack = hex("81 a3 61 ff 62 01");
+    for record in [
+        Record::from_msgpack(&msgpack),
+        Record::from_json(b"{\"a\xffb\":1}"),
+        Record::from_json(b"{\"\\u0061\xffb\":1}"),
+        Record::from_json(b"{\"a\xc3\\u0062\":1,\"a\\ufffdb\":2}"),
+    ] {
+        assert_eq!(record.get("a\u{fffd}b"), Ok(Some(1.into())), "{record:?}");
+        assert_eq!(record.value().unwrap().get("a\u{fffd}b"), Some(&1.into()), "{record:?}");
+    }
+}
+
+#[test]
 fn an_index_has_one_spelling() {
     let record = Record::from_json(b"[5,6]");
     assert_eq!(record.get("1"), Ok(Some(6.into())));
