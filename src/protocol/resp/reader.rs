@@ -67,13 +67,13 @@ impl Reader {
         input: &mut &[u8],
         scratch: &'a mut Vec<u8>,
     ) -> Result<Option<Arguments<'a>>, Violation> {
+        if input.starts_with(b"\x16\x03") {
+            return Err(Violation::Framing("this port does not speak TLS"));
+        }
         let checked_len = std::mem::take(&mut self.checked_len) as usize;
         let end = memchr::memchr(b'\n', &input[checked_len..]).map(|at| checked_len + at);
         if end.unwrap_or(input.len()) > MOST_INLINE_BYTES {
             return Err(Violation::Framing("too big inline request"));
-        }
-        if input.starts_with(b"\x16\x03") {
-            return Err(Violation::Framing("this port does not speak TLS"));
         }
         let Some(end) = end else {
             self.checked_len = input.len() as u32;
@@ -226,6 +226,14 @@ mod tests {
             ("'a'b\n", "unbalanced quotes in request"),
         ] {
             check(format!("ok\n{input}").as_bytes(), &["ok"], Some(violation));
+        }
+    }
+
+    #[test]
+    fn the_earliest_violation_is_named_however_much_has_arrived() {
+        let hello = [&b"\x16\x03"[..], &[0; MOST_INLINE_BYTES]].concat();
+        for read_bytes in [1, hello.len()] {
+            assert_eq!(read(hello.chunks(read_bytes)).1, Some("this port does not speak TLS"));
         }
     }
 }
