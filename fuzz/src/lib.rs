@@ -1,0 +1,5 @@
+//! What several fuzz targets share.
+
+pub mod input;
+pub mod model;
+pub mod values;
