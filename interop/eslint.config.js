@@ -3,10 +3,14 @@
 import js from "@eslint/js";
 import globals from "globals";
 
+const BROWSER = ["**/*.page.js", "console/**/*.js"];
+const ANYWHERE = ["clients/js/client.js"];
+
 export default [
   { ignores: ["target/"] },
   js.configs.recommended,
   { rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error" } },
-  { ignores: ["**/*.page.js"], languageOptions: { globals: globals.nodeBuiltin } },
-  { files: ["**/*.page.js"], languageOptions: { globals: globals.browser } },
+  { ignores: [...BROWSER, ...ANYWHERE], languageOptions: { globals: globals.nodeBuiltin } },
+  { files: BROWSER, languageOptions: { globals: globals.browser } },
+  { files: ANYWHERE, languageOptions: { globals: globals["shared-node-browser"] } },
 ];
