@@ -27,6 +27,8 @@ const list = find("#feed");
 let ring = [];
 /** How many have come since the last drawing, with those that the ring has lost. */
 let waiting = 0;
+/** @type {Envelope | undefined} */
+let lastEnvelope;
 let received = 0;
 let shown = 0;
 let isPaused = false;
@@ -38,6 +40,9 @@ let spokeMs = -Infinity;
  * @param {Envelope} envelope
  */
 export function addMessage(body, envelope) {
+  // The client hands one delivery to each subscription that matches it.
+  if (envelope === lastEnvelope) return;
+  lastEnvelope = envelope;
   ring[waiting++ % MAX_ROWS] = { body, envelope, arrivedMs: Date.now() };
   received++;
   schedule();
@@ -107,14 +112,14 @@ function announce({ envelope, arrivedMs }) {
 }
 
 /** Forgets every message, and counts afresh. */
-export function clearFeed() {
+function clear() {
   [ring, waiting, received, shown] = [[], 0, 0, 0];
   list.replaceChildren();
   say("#feed-speech", "");
   draw();
 }
 
-find("#clear").addEventListener("click", clearFeed);
+find("#clear").addEventListener("click", clear);
 find("#pause").addEventListener("click", () => {
   draw();
   isPaused = !isPaused;

@@ -3,7 +3,7 @@
 import { field, find, onSubmit, say } from "./dom.js";
 import { poll, read } from "./metrics.js";
 import { showGap, showReading } from "./overview.js";
-import { closePanel, openPanel } from "./panel.js";
+import { openPanel } from "./panel.js";
 
 /** @import { Outcome } from "./metrics.js" */
 
@@ -113,6 +113,7 @@ function join(token) {
   openPanel(token, {
     onAccepted: () => admit("token", token),
     onRefused: (problem) => ask("token", problem),
+    onUnreachable: (problem) => say("#token-result", problem, "bad"),
   });
 }
 
@@ -126,7 +127,6 @@ onSubmit("#token-form", () => {
 });
 find("#sign-out").addEventListener("click", () => {
   polling.abort();
-  closePanel();
   hold("key", "");
   hold("token", "");
   // Nothing that the credentials showed is left on the page.
