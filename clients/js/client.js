@@ -23,6 +23,7 @@ const MOST_SUBSCRIPTIONS = 65_536;
 const MOST_EARLY_CALLS = 1_024;
 
 const PACK_SEPARATOR = "\x1e";
+const CLOSE_TOO_LARGE = 1009;
 const CLOSE_UNAUTHORIZED = 4001;
 const CLOSE_DISMISSED = 4002;
 
@@ -134,6 +135,7 @@ export class Client {
   #closing;
 
   /**
+   * For `connect` alone.
    * @param {string} url
    * @param {Options & Required<Pick<Options, "WebSocket" | "pingIntervalMs">>} options
    * @param {(client: Client) => void} resolve
@@ -149,7 +151,7 @@ export class Client {
         const calls = this.#earlyCalls ?? [];
         this.#earlyCalls = undefined;
         for (const call of calls) call();
-      });
+      }, 0);
     }, reject);
   }
 
@@ -172,7 +174,9 @@ export class Client {
     check(typeof handler === "function", "subscribe needs a handler");
     // A copy, so that the same view is asked for after a reconnect whatever becomes of the original.
     const command = JSON.parse(encode({ sub: pattern, where, select }));
-    return this.#subscriptions.add(command, (body, delivery) => this.#call(handler, body, delivery));
+    return this.#subscriptions.add(command, (body, delivery) =>
+      this.#call(handler, body, delivery),
+    );
   }
 
   /**
@@ -357,7 +361,9 @@ export class Client {
    */
   #call(callback, ...values) {
     guard(callback, values, (cause) => {
-      this.#report(new FanfareError("callback", `a callback threw: ${messageOf(cause)}`, { cause }));
+      this.#report(
+        new FanfareError("callback", `a callback threw: ${messageOf(cause)}`, { cause }),
+      );
     });
   }
 
@@ -476,8 +482,9 @@ class Subscriptions {
       connection.command(entry.command, (error, answer) => {
         entry.asking = undefined;
         resolve();
-        // The next connection is asked again.
-        if (connection.failure) return;
+        // The next connection is asked again, unless this may be what closed the last.
+        const isSuspect = entry.caller && error?.closeCode === CLOSE_TOO_LARGE;
+        if (connection.failure && !isSuspect) return;
         if (error) return this.#end(entry, error);
         entry.view = answer?.view;
         entry.isActive = this.#byPattern.get(entry.command.sub)?.has(entry) ?? false;
@@ -503,7 +510,7 @@ class Subscriptions {
    */
   async #release({ command: { sub: pattern }, view }, connection) {
     // Only the server knows which views are equal, so any unanswered one may turn out to share it.
-    for (let other; (other = this.#entries(pattern).find(({ asking }) => asking)); ) {
+    for (let other; (other = this.#entries(pattern).find(({ asking }) => asking));) {
       await other.asking;
     }
     if (this.#holders(pattern, view).length > 0) return;
@@ -632,7 +639,9 @@ class Tokens {
     // The whole life needs no clock of ours, but is too long for an old token.
     const wholeMs = expiresMs - issuedMs;
     const byClockMs = expiresMs - Date.now() - this.#clockLagMs;
-    const estimates = (isNew && wholeMs > 0 ? [wholeMs] : [wholeMs, byClockMs]).filter((ms) => ms > 0);
+    const estimates = (isNew && wholeMs > 0 ? [wholeMs] : [wholeMs, byClockMs]).filter(
+      (ms) => ms > 0,
+    );
     const leftMs = estimates.length > 0 ? Math.min(...estimates) : UNKNOWN_LIFE_MS;
     const delayMs = leftMs * (0.5 + 0.1 * Math.random());
     return Math.min(Math.max(delayMs, SOONEST_RENEWAL_MS), LATEST_RENEWAL_MS);
@@ -688,7 +697,10 @@ class Connection {
     }
     this.#onItem = onItem;
     this.ended = new Promise((resolve) => (this.#onEnd = resolve));
-    this.#timer = setTimeout(() => this.#end(unreachable("it does not answer")), ATTEMPT_TIMEOUT_MS);
+    this.#timer = setTimeout(
+      () => this.#end(unreachable("it does not answer")),
+      ATTEMPT_TIMEOUT_MS,
+    );
     this.#socket.onmessage = ({ data }) => this.#receive(data);
     this.#socket.onclose = ({ code, reason }) => this.#end(closeError(code, reason, token));
     this.#socket.onerror = (/** @type {Event & { message?: string }} */ { message }) => {
@@ -797,7 +809,8 @@ class Connection {
     this.#socket.terminate?.();
     // Whatever the cause, it must not make a command that was sent look as if it was refused.
     const { code, message, closeCode } = error;
-    const lost = code === "closed" ? error : new FanfareError("disconnected", message, { closeCode });
+    const lost =
+      code === "closed" ? error : new FanfareError("disconnected", message, { closeCode });
     for (const onAnswer of this.#unanswered.values()) onAnswer(lost);
     this.#unanswered.clear();
     this.#onEnd(error);
@@ -832,7 +845,9 @@ function socketUrl(address, { name, echo }) {
 function matches(pattern, topic) {
   const hasTail = pattern.at(-1) === ">";
   if (hasTail ? topic.length < pattern.length : topic.length !== pattern.length) return false;
-  return pattern.every((wanted, index) => wanted === topic[index] || wanted === "*" || wanted === ">");
+  return pattern.every(
+    (wanted, index) => wanted === topic[index] || wanted === "*" || wanted === ">",
+  );
 }
 
 /**
@@ -881,7 +896,9 @@ function bodyOf({ b, b64 }) {
  */
 function timesOf(token) {
   try {
-    const { iat, exp } = JSON.parse(atob(token.split(".")[1].replaceAll("-", "+").replaceAll("_", "/")));
+    const { iat, exp } = JSON.parse(
+      atob(token.split(".")[1].replaceAll("-", "+").replaceAll("_", "/")),
+    );
     return { issuedMs: (iat ?? NaN) * 1000, expiresMs: exp * 1000 };
   } catch {
     return { issuedMs: NaN, expiresMs: NaN };
@@ -945,7 +962,8 @@ function serverError({ code, message, data }) {
  */
 function closeError(closeCode, reason, token) {
   const message = `the connection closed with ${closeCode}${reason ? `: ${reason}` : ""}`;
-  if (closeCode !== CLOSE_UNAUTHORIZED) return new FanfareError("disconnected", message, { closeCode });
+  if (closeCode !== CLOSE_UNAUTHORIZED)
+    return new FanfareError("disconnected", message, { closeCode });
   const remedy = token ? "" : " (pass `getToken` to `connect`)";
   return new FanfareError("unauthorized", message + remedy, { closeCode });
 }
