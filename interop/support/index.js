@@ -161,11 +161,12 @@ export function python(t, script, args, input) {
  * Starts a server on a free loopback port for the length of one test.
  * @param {TestContext} t
  * @param {string[]} [flags]
+ * @param {number} [port] For a server that is to be started again: see `freePorts`.
  */
-export async function startServer(t, flags = []) {
+export async function startServer(t, flags = [], port = 0) {
   // Two cores on any machine, so that messages cross between them. Unpinned, because test files
   // run side by side.
-  const args = ["serve", "--listen", "127.0.0.1:0", "--cores", "2", "--no-pin", ...flags];
+  const args = ["serve", "--listen", `127.0.0.1:${port}`, "--cores", "2", "--no-pin", ...flags];
   args.push("--backend", BACKEND);
   const program = new Program(t, FANFARE, args);
   const [, address] = await program.printed("stderr", /listening address=(127\.0\.0\.1:\d+)\s/);

@@ -1,0 +1,126 @@
+// What a real server cannot be made to show on cue: the client's timers, and exact packs.
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { connect } from "../client.js";
+
+/** @import { TestContext } from "node:test" */
+/** @import { Options } from "../client.js" */
+
+const HOUR_SECONDS = 3600;
+const settle = () => new Promise(setImmediate);
+
+/**
+ * Pretends the clock, which starts at 0, and a server that says yes to every command.
+ * @param {TestContext} t
+ */
+function pretend(t) {
+  t.mock.timers.enable({ apis: ["setTimeout", "setInterval", "Date"] });
+  const server = {
+    /** @type {any[]} */
+    sockets: [],
+    /** @type {any[]} */
+    commands: [],
+    /** @type {object[]} Items for the same pack as the next answer. */
+    trailing: [],
+    /** @param {Options} [options] */
+    connect: (options) =>
+      connect("ws://127.0.0.1", { WebSocket: Socket, pingIntervalMs: 2 ** 30, ...options }),
+    /** @param {number} ms */
+    async advance(ms) {
+      await settle();
+      t.mock.timers.tick(ms);
+      await settle();
+    },
+  };
+  class Socket {
+    bufferedAmount = 0;
+    onopen = () => {};
+    /** @type {(event: { data: string }) => void} */
+    onmessage = () => {};
+    constructor() {
+      server.sockets.push(this);
+      queueMicrotask(() => this.onopen());
+    }
+    /** @param {string} text */
+    send(text) {
+      const command = JSON.parse(text);
+      server.commands.push(command);
+      if (!command.id) return;
+      const items = [{ id: command.id }, ...server.trailing.splice(0)];
+      const data = items.map((item) => `\x1e${JSON.stringify(item)}`).join("");
+      queueMicrotask(() => this.onmessage({ data }));
+    }
+    close() {}
+  }
+  return server;
+}
+
+/** @param {object} claims */
+const tokenWith = (claims) => `a.${Buffer.from(JSON.stringify(claims)).toString("base64url")}.c`;
+
+test("what shares a pack with an acknowledgement is not missed", async (t) => {
+  const server = pretend(t);
+  server.trailing.push({ oid: 9, b: 1 });
+  const client = await server.connect();
+  client.onRequest((body) => body + 1);
+  await server.advance(1);
+  assert.deepEqual(server.commands.at(-1), { oid: 9, b: 2 });
+
+  const handler = t.mock.fn();
+  server.trailing.push({ event: "unknown", b: 1 }, { t: "a.*", b: 1, ts: 1.5, unknown: 1 });
+  await client.subscribe("a.*", handler);
+  const calls = handler.mock.calls.map((call) => call.arguments);
+  assert.deepEqual(calls, [[1, { topic: "a.*", from: undefined, ts: 1.5 }]]);
+});
+
+test("retries have jitter from the first, and back off while connections flap", async (t) => {
+  const server = pretend(t);
+  const random = t.mock.method(Math, "random", () => 0);
+  const client = await server.connect();
+  for (const [index, delayMs] of [100, 1000, 400, 4000, 1600, 15_000, 3000].entries()) {
+    random.mock.mockImplementation(() => index % 2);
+    server.sockets[index].onclose({ code: 4009 });
+    await server.advance(delayMs - 1);
+    assert.equal(server.sockets.length, index + 1);
+    await server.advance(1);
+    assert.equal(client.state, "connected");
+  }
+  server.sockets.at(-1).onclose({ code: 1012 });
+  await settle();
+  await client.close();
+  await server.advance(60_000);
+  assert.equal(server.sockets.length, 8);
+});
+
+for (const [name, claims, renewalSeconds] of /** @type {const} */ ([
+  ["of an hour", { exp: HOUR_SECONDS }, 1800],
+  ["that is already old", { iat: -3000, exp: 600 }, 300],
+  ["when our clock is behind", { iat: 9 * HOUR_SECONDS, exp: 10 * HOUR_SECONDS }, 1800],
+  ["when our clock is ahead", { iat: -10 * HOUR_SECONDS, exp: -9 * HOUR_SECONDS }, 1800],
+  ["without iat when our clock is ahead", { exp: -HOUR_SECONDS }, 30],
+  ["of a century", { exp: 3e9 }, 24 * HOUR_SECONDS],
+])) {
+  test(`a token ${name} is renewed in time`, async (t) => {
+    const server = pretend(t);
+    t.mock.method(Math, "random", () => 0);
+    await server.connect({ getToken: () => tokenWith(claims) });
+    await server.advance(renewalSeconds * 1000 - 1);
+    assert.equal(server.commands.length, 1);
+    await server.advance(1);
+    assert.equal(server.commands.length, 2);
+  });
+}
+
+test("an early expiry shows how far our clock is behind", async (t) => {
+  const server = pretend(t);
+  const getToken = () => tokenWith({ exp: Date.now() / 1000 + HOUR_SECONDS + 60 });
+  await server.connect({ getToken });
+  await server.advance(60_000);
+  server.sockets[0].onclose({ code: 4001 });
+  await server.advance(500);
+  assert.equal(server.commands.length, 2);
+  await server.advance(59_000);
+  assert.equal(server.commands.length, 3);
+});
