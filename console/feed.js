@@ -1,13 +1,16 @@
 // The list of messages. Receiving one only stores it, so the cost of drawing does not grow with the
 // rate of a topic.
 
-import { counted, cut, find, make, preview, say, whole } from "./dom.js";
+import { counted, cut, find, make, preview, say, sleep, whole } from "./dom.js";
 
 const MAX_ROWS = 100;
 const MAX_BODY_LENGTH = 400;
 const MAX_NAME_LENGTH = 120;
 /** The least time between drawings. Nobody reads faster, and the rest is left for receiving. */
 const REST_MS = 150;
+/** A slow device rests for this many times as long as a drawing took it, up to a limit. */
+const REST_FACTOR = 5;
+const MAX_REST_MS = 1000;
 /** The least time between announcements to a screen reader. */
 const SPEECH_REST_MS = 5000;
 
@@ -60,13 +63,15 @@ export function addRemark(text) {
 function schedule() {
   if (isScheduled) return;
   isScheduled = true;
-  requestAnimationFrame(() => {
-    const drawn = received;
+  requestAnimationFrame(async () => {
+    const [drawn, startMs] = [received, performance.now()];
     draw();
-    setTimeout(() => {
-      isScheduled = false;
-      if (received !== drawn) schedule();
-    }, REST_MS);
+    // Layout and painting are most of the cost, and come before the next task.
+    await sleep(0);
+    const tookMs = performance.now() - startMs;
+    await sleep(Math.min(Math.max(REST_FACTOR * tookMs, REST_MS), MAX_REST_MS));
+    isScheduled = false;
+    if (received !== drawn || (waiting && !isPaused)) schedule();
   });
 }
 

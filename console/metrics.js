@@ -1,5 +1,7 @@
 // Reads `/metrics` once a second. It knows nothing of how the figures are shown.
 
+import { sleep } from "./dom.js";
+
 const PERIOD_MS = 1000;
 const TIMEOUT_MS = 4000;
 
@@ -98,7 +100,7 @@ export async function poll(key, signal, report) {
       });
       continue;
     }
-    const period = new Promise((resolve) => setTimeout(resolve, PERIOD_MS));
+    const period = sleep(PERIOD_MS);
     const outcome = await read(key);
     if (signal.aborted) return;
     report(outcome);
