@@ -16,6 +16,9 @@ use crate::server::Exposure;
 ///
 /// It carries no messages and stores nothing, and a cluster goes on working while it is down.
 #[derive(Args)]
+#[command(after_help = "Examples:
+  fanfare master
+  fanfare master --listen 10.0.0.1:6030 --cluster-key-file cluster.key")]
 pub struct Master {
     /// The address for workers and producers; port 0 picks a free one
     #[arg(long, env = "FANFARE_MASTER_LISTEN", value_name = "ADDR", value_parser = units::address)]

@@ -5,6 +5,7 @@
 mod access;
 mod client;
 mod cluster;
+mod completions;
 mod config_file;
 mod master;
 mod names;
@@ -29,6 +30,10 @@ use crate::cluster::membership;
 /// A pub/sub server that sends messages to very many connections.
 #[derive(Parser)]
 #[command(name = "fanfare", version)]
+#[command(after_help = "Examples:
+  fanfare serve
+  fanfare sub 'chat.*'
+  fanfare pub chat.lobby hello")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -43,6 +48,7 @@ enum Command {
     Request(request::Request),
     Token(token::Token),
     Nodes(nodes::Nodes),
+    Completions(completions::Completions),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -87,6 +93,7 @@ pub fn main() -> ExitCode {
         Command::Request(request) => request.run(),
         Command::Token(token) => token.run(),
         Command::Nodes(nodes) => nodes.run(),
+        Command::Completions(completions) => completions.run(),
     }) else {
         return ExitCode::SUCCESS;
     };
@@ -121,5 +128,28 @@ fn is_still_read(printed: io::Result<()>) -> Result<bool, Failure> {
         Ok(()) => Ok(true),
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
         Err(error) => Err(Failure::Failed(format!("cannot write to standard output: {error}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_that_are_accepted() {
+        let root = Cli::command();
+        for command in root.get_subcommands().chain([&root]) {
+            let help = command.get_after_help().expect(command.get_name()).to_string();
+            let examples: Vec<_> =
+                help.lines().filter_map(|line| line.split_once("fanfare ")).collect();
+            assert!(!examples.is_empty(), "{help}");
+            for (_, arguments) in examples {
+                let words =
+                    shlex::split(arguments).unwrap().into_iter().take_while(|word| word != ">");
+                let outcome =
+                    root.clone().try_get_matches_from(["fanfare".into()].into_iter().chain(words));
+                assert!(outcome.is_ok(), "{arguments}: {}", outcome.unwrap_err());
+            }
+        }
     }
 }

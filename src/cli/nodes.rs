@@ -18,6 +18,8 @@ const MOST_WAIT: Duration = Duration::from_secs(15);
 
 /// List a cluster's workers: the id, the address and the roles of each
 #[derive(Args)]
+#[command(after_help = "Examples:
+  fanfare nodes --cluster master://127.0.0.1:6030")]
 pub struct Nodes {
     /// master://HOST:PORT, or etcd://HOST:PORT,HOST:PORT/NAME
     #[arg(long, env = "FANFARE_CLUSTER", value_name = "URL", value_parser = UrlParser)]

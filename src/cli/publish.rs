@@ -25,6 +25,10 @@ const KEEP_ALIVE_INTERVAL: Duration = Duration::from_millis(50);
 /// A body that is valid JSON is sent as that value, and any other as a string. It succeeds once the
 /// server, or each interested worker of the cluster, has confirmed every message.
 #[derive(Args)]
+#[command(after_help = r#"Examples:
+  fanfare pub prices.eur '{"bid":1.08}'
+  tail -f app.log | fanfare pub logs.app
+  fanfare pub news hello --cluster master://127.0.0.1:6030"#)]
 pub struct Publish {
     /// The topic, such as chat.lobby
     #[arg(value_parser = names::topic)]

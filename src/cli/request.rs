@@ -14,6 +14,8 @@ use crate::client::Incoming;
 ///
 /// A body that is valid JSON is sent as that value, and any other as a string.
 #[derive(Args)]
+#[command(after_help = r#"Examples:
+  fanfare request thermostat '{"set":21}' --timeout 2s"#)]
 pub struct Request {
     /// The client's name
     #[arg(value_name = "CLIENT", value_parser = names::client)]

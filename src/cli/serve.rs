@@ -20,6 +20,10 @@ use crate::{Backend, Config, Handle, Roles, Server};
 /// certificates. SIGTERM and SIGINT drain it.
 #[derive(Args)]
 #[command(args_override_self = true)]
+#[command(after_help = "Examples:
+  fanfare serve --redis-listen 127.0.0.1:6379
+  fanfare serve --listen 0.0.0.0:6020 --token-secret-file token.secret --api-key-file api.key
+  fanfare serve --cluster master://127.0.0.1:6030")]
 pub struct Serve {
     /// The address for WebSocket and HTTP; port 0 picks a free one [default: 127.0.0.1:6020]
     #[arg(long, env = "FANFARE_LISTEN", value_name = "ADDR", value_parser = units::address)]

@@ -12,6 +12,9 @@ use crate::protocol::json::{selection_as_json, view_of_options};
 
 /// Subscribe, and print each message as a line of JSON
 #[derive(Args)]
+#[command(after_help = r#"Examples:
+  fanfare sub 'chat.*' news --count 10
+  fanfare sub 'logs.>' --where '{"level":"error"}' --select msg,user"#)]
 pub struct Subscribe {
     /// Topics or patterns: * matches one segment and a final > the rest, as in 'chat.*' or 'logs.>'
     #[arg(required = true, value_name = "PATTERN", value_parser = names::pattern)]

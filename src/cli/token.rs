@@ -13,6 +13,8 @@ use crate::server::token::{Claims, Rights};
 ///
 /// Of several secrets, the first signs. Whatever the token does not grant is denied.
 #[derive(Args)]
+#[command(after_help = "Examples:
+  fanfare token --token-secret-file token.secret --client ann --subscribe 'chat.*' --ttl 8h")]
 pub struct Token {
     #[command(flatten)]
     signing: TokenOptions,

@@ -9,10 +9,11 @@ use tungstenite::http::header::{AUTHORIZATION, HeaderValue};
 use tungstenite::protocol::WebSocketConfig;
 use tungstenite::{HandshakeError, Message, WebSocket};
 
+use super::ServerUrl;
 use super::stream::Stream;
-use super::{ServerUrl, dial};
 use crate::protocol::Secret;
 use crate::protocol::tls::{Fault, Trust};
+use crate::reactor::os::dial;
 use crate::record::{json, json_string};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

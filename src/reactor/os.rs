@@ -1,7 +1,7 @@
 //! System calls outside the event loop's backends, behind safe functions.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
@@ -25,6 +25,18 @@ pub fn listen(address: SocketAddr) -> io::Result<Socket> {
     // The kernel lowers this to its own maximum.
     socket.listen(i32::from(u16::MAX))?;
     Ok(socket)
+}
+
+/// Tries each of a host's addresses in turn, and gives each `attempt_timeout`. IPv4 goes first, since
+/// that is what a server which listens on a name prefers.
+pub fn dial(host: impl ToSocketAddrs, attempt_timeout: Duration) -> io::Result<TcpStream> {
+    let mut addresses: Vec<_> = host.to_socket_addrs()?.collect();
+    addresses.sort_by_key(SocketAddr::is_ipv6);
+    let mut attempts = addresses.iter().map(|to| TcpStream::connect_timeout(to, attempt_timeout));
+    let first = attempts.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let stream = first.or_else(|error| attempts.find_map(Result::ok).ok_or(error))?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
 }
 
 /// Has the kernel probe the listener's connections after `idle`, and end those that then do not

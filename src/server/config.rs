@@ -39,6 +39,14 @@ pub enum TlsOn {
 
 /// A server's settings. Each has the name and the meaning of a flag of `fanfare serve`; sizes are
 /// in bytes. Start from [`Config::default`], and change the fields that matter.
+///
+/// ```
+/// let mut config = fanfare::Config::default();
+/// config.redis_listen = Some("127.0.0.1:6380".parse()?);
+/// config.api_key = vec!["a long and random key".into()];
+/// config.max_message = 64 << 10;
+/// # Ok::<(), std::net::AddrParseError>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use super::doors::Entrance;
 use super::rate::Rate;
 use super::{Error, Node};
-use crate::client;
 use crate::cluster::Member;
 use crate::cluster::membership::{Access, ClusterUrl, Watch};
+use crate::reactor::os;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
@@ -76,7 +76,7 @@ fn connect(node: &Node, worker: &Member) -> io::Result<()> {
     let needs_tls = worker.tls || node.config.has_tls(Entrance::Cluster);
     let session = needs_tls.then(|| node.credentials.get().trust.dial(&worker.address));
     let session = session.transpose().map_err(io::Error::other)?;
-    let stream = client::dial(&worker.address, CONNECT_TIMEOUT)?;
+    let stream = os::dial(&worker.address, CONNECT_TIMEOUT)?;
     stream.set_nonblocking(true)?;
     node.adopt(stream.into(), worker.id, session);
     Ok(())

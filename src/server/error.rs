@@ -10,6 +10,7 @@ pub enum Error {
     Config(String),
     /// The address could not be listened on.
     #[error("cannot listen on {address}: {source}; {}", listen_remedy(source))]
+    #[non_exhaustive]
     Listen {
         /// The address that was asked for.
         address: SocketAddr,

@@ -21,6 +21,11 @@ const DESCRIPTORS_FOR_LINKS: usize = 512;
 /// A running server. Dropping it stops it, as [`stop`](Self::stop) does.
 ///
 /// It logs through [`tracing`], and leaves signals to the program that embeds it.
+///
+/// ```no_run
+/// fanfare::Server::start(fanfare::Config::default())?.wait()?;
+/// # Ok::<(), fanfare::Error>(())
+/// ```
 pub struct Server {
     node: Arc<Node>,
     address: SocketAddr,
@@ -88,6 +93,7 @@ impl Server {
         let [tls, redis_tls, fluent_tls] =
             [Entrance::Web, Entrance::Redis, Entrance::Fluent].map(tls);
         tracing::info!(%address, cores, %backend, max_connections, auth, tls, "listening");
+        tracing::info!("the console is at {}://{address}/", if tls { "https" } else { "http" });
         if let Some(address) = redis_address {
             tracing::info!(%address, tls = redis_tls.then_some(true), "listening for Redis clients");
         }

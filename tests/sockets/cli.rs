@@ -20,6 +20,21 @@ fn start_sub(server: &impl Endpoint, arguments: &[&str]) -> Program {
 }
 
 #[test]
+fn bash_completes_commands_and_their_flags() {
+    let mut program = Program::spawn(&mut Program::command(&["completions", "bash"]), b"");
+    program.expect_success();
+    let ask = r#"; COMP_WORDS=(fanfare "$@"); COMP_CWORD=$#; _fanfare fanfare "${!#}"; echo "${COMPREPLY[@]}""#;
+    for (typed, offered) in [(&["se"][..], "serve\n"), (&["serve", "--drain-t"], "--drain-time\n")]
+    {
+        let mut bash = std::process::Command::new("bash");
+        bash.args(["-c", &format!("eval \"$(cat)\"{ask}"), "bash"]).args(typed);
+        let mut bash = Program::spawn(&mut bash, program.stdout().as_bytes());
+        bash.expect_success();
+        assert_eq!(bash.stdout(), offered);
+    }
+}
+
+#[test]
 fn pub_sends_json_as_it_is_and_anything_else_as_a_string() {
     let server = TestServer::start();
     let mut subscriber = server.subscriber("a");

@@ -16,6 +16,7 @@ mod cluster_faults;
 mod cluster_requests;
 mod commands;
 mod conformance;
+mod console;
 mod draining;
 mod fluent;
 mod framing;

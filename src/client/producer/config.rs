@@ -11,6 +11,13 @@ const LONGEST_DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Settings for [`Producer::connect_with`](super::Producer::connect_with). Start from
 /// [`ProducerConfig::default`], and change the fields that matter.
+///
+/// ```no_run
+/// let mut config = fanfare::ProducerConfig::default();
+/// config.cluster_key = vec!["the cluster's key".into()];
+/// let producer = fanfare::Producer::connect_with("master://10.0.0.1:6030", config)?;
+/// # Ok::<(), fanfare::ProducerError>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ProducerConfig {
@@ -67,7 +74,7 @@ mod tests {
     use socket2::{Domain, Socket, Type};
 
     use super::*;
-    use crate::client::dial;
+    use crate::reactor::os::dial;
 
     #[test]
     fn an_address_that_drops_packets_leaves_time_for_the_next() {

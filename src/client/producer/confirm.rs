@@ -13,6 +13,15 @@ use super::{ProducerError, lock};
 ///
 /// It succeeds once every interested worker has given the message its place in that worker's order.
 /// Dropping it does not cancel the publish.
+///
+/// ```
+/// async fn announce(producer: &fanfare::Producer) -> Result<(), fanfare::ProducerError> {
+///     // Both are on their way before either is waited for.
+///     let first = producer.publish("news", "one")?;
+///     let second = producer.publish("news", "two")?;
+///     first.await.and(second.await)
+/// }
+/// ```
 pub struct Confirm {
     /// Nothing if no worker wanted the message.
     page: Option<Arc<Page>>,

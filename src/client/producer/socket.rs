@@ -8,9 +8,9 @@ use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 
 use super::worker::LinkId;
-use crate::client::dial;
 use crate::protocol::link::Fault;
 use crate::protocol::tls::{Session, Trust};
+use crate::reactor::os::dial;
 
 /// Room for any write but one that ends with a large message.
 const KEPT_OUTPUT_BYTES: usize = 512 << 10;

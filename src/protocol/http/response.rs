@@ -140,7 +140,12 @@ impl Manner {
     }
 
     pub fn write_ok(&self, content_type: &str, body: &[u8], out: &mut Vec<u8>) {
-        self.write(Status::Ok, "", content_type, body, out);
+        self.write_ok_with("", content_type, body, out);
+    }
+
+    /// `headers` are whole lines.
+    pub fn write_ok_with(&self, headers: &str, content_type: &str, body: &[u8], out: &mut Vec<u8>) {
+        self.write(Status::Ok, headers, content_type, body, out);
     }
 
     /// Passes on the error that a client answered with.

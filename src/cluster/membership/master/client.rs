@@ -1,8 +1,7 @@
 //! Follows a master.
 
 use std::convert::Infallible;
-use std::io::{self, ErrorKind};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +13,7 @@ use crate::cluster::membership::{Error, Registry};
 use crate::cluster::{Current, Member, random_node_id};
 use crate::protocol::Secret;
 use crate::protocol::link::{Command, Fault, Side};
+use crate::reactor::os;
 
 // Together these are less than the time for which a new master holds back its list.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
@@ -34,14 +34,7 @@ impl Client {
     }
 
     fn connect(&self) -> io::Result<Channel> {
-        let mut addresses: Vec<_> = self.address.to_socket_addrs()?.collect();
-        // A master that listens on a name prefers IPv4 too.
-        addresses.sort_by_key(|address| address.is_ipv6());
-        let mut attempts =
-            addresses.iter().map(|to| TcpStream::connect_timeout(to, CONNECT_TIMEOUT));
-        let first = attempts.next().ok_or(ErrorKind::AddrNotAvailable)?;
-        let stream = first.or_else(|error| attempts.find_map(Result::ok).ok_or(error))?;
-        stream.set_nodelay(true)?;
+        let stream = os::dial(&self.address, CONNECT_TIMEOUT)?;
         stream.set_nonblocking(true)?;
         let node = self.own.as_ref().map_or_else(random_node_id, |own| own.id);
         Ok(Channel::new(mio::net::TcpStream::from_std(stream), Side::Dialer, node, Arc::default()))

@@ -88,8 +88,10 @@ impl Exchange {
             }
         };
         // A client that has not waited for a large response asks for the rest again.
-        self.manner.keeps_alive &=
-            input.is_empty() || !matches!(self.task, Some(Task::Page(page)) if page.is_large());
+        if matches!(self.task, Some(Task::Page(page)) if page.is_large()) {
+            self.manner.keeps_alive &=
+                input.is_empty() && intake.fanout.outboxes.held_bytes(intake.socket) == 0;
+        }
         match self.task.take().and_then(|task| task.respond(whole, &self.manner, intake)) {
             Some(pending) => Ok(Some(State::Waiting(pending))),
             None => State::after_response(&self.manner).map(Some),

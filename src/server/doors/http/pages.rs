@@ -1,5 +1,6 @@
 //! What can be read with a plain `GET`.
 
+use super::assets::Asset;
 use crate::protocol::http::{Manner, Refusal};
 use crate::server::Node;
 use crate::server::metrics::prometheus;
@@ -10,6 +11,7 @@ pub enum Page {
     Health,
     Readiness,
     Metrics,
+    Asset(&'static Asset),
 }
 
 impl Page {
@@ -18,13 +20,13 @@ impl Page {
             "/healthz" => Page::Health,
             "/readyz" => Page::Readiness,
             "/metrics" => Page::Metrics,
-            _ => return None,
+            _ => Page::Asset(Asset::at(path)?),
         })
     }
 
     /// Whether it is so large that one read of requests for it would make megabytes.
     pub fn is_large(self) -> bool {
-        matches!(self, Page::Metrics)
+        matches!(self, Page::Metrics | Page::Asset(_))
     }
 
     pub fn write(self, node: &Node, manner: &Manner, out: &mut Vec<u8>) {
@@ -36,6 +38,7 @@ impl Page {
                 manner.write_refusal(&Refusal::unavailable(why), out);
             }
             Page::Health | Page::Readiness => manner.write_ok("text/plain", b"ok\n", out),
+            Page::Asset(asset) => asset.write(manner, out),
             Page::Metrics => {
                 manner.write_ok(prometheus::CONTENT_TYPE, prometheus::page(node).as_bytes(), out);
             }

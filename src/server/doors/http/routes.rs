@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode_str;
 
+use super::assets::Asset;
 use super::call::Call;
 use super::exchange::{Exchange, Task};
 use super::pages::Page;
@@ -65,6 +66,9 @@ fn check_origin(
     let (Some(origin), config) = (request.header("origin"), &intake.node.config) else {
         return Ok(());
     };
+    if Asset::at(request.path).is_some() && !websocket::is_upgrade(request) {
+        return Ok(());
+    }
     let is_own = request.header("host").is_some_and(|host| origin::is_own(origin, host));
     let is_allowed =
         origin::is_allowed(origin, &config.allow_origin) || is_own && config.has_auth();
@@ -143,7 +147,7 @@ fn task(request: &Request<'_>) -> Result<Task, Refusal> {
 }
 
 pub fn not_found() -> Refusal {
-    let message = "no such path; there are /ws, /room/TOPIC, /sse, /healthz, /readyz, /metrics, \
+    let message = "no such path; there are /, /fanfare.js, /ws, /room/TOPIC, /sse, /healthz, /readyz, /metrics, \
                    /api/publish, and /api/VERB/CLIENT with request, send or disconnect";
     Refusal::new(Status::NotFound, message)
 }

@@ -1,0 +1,29 @@
+//! `fanfare completions`
+
+use std::io::{self, Write};
+
+use clap::{Args, CommandFactory};
+use clap_complete::Shell;
+
+use super::{Cli, Failure, is_still_read};
+
+/// Print a script that completes these commands in a shell
+#[derive(Args)]
+#[command(after_help = "Examples:
+  fanfare completions bash > ~/.local/share/bash-completion/completions/fanfare
+  fanfare completions zsh > ~/.zfunc/_fanfare
+  fanfare completions fish > ~/.config/fish/completions/fanfare.fish")]
+pub struct Completions {
+    /// The shell
+    #[arg(ignore_case = true)]
+    shell: Shell,
+}
+
+impl Completions {
+    pub fn run(self) -> Result<(), Failure> {
+        // The generator would panic if its reader left.
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut Cli::command(), "fanfare", &mut script);
+        is_still_read(io::stdout().write_all(&script)).map(drop)
+    }
+}
