@@ -127,9 +127,13 @@ impl<'a> Forward<'a> {
             return Err(Fault::new(format!("a path must have 1 to {MOST_HOPS} hops")));
         }
         let (kind, body) = read_payload(frame, max_message)?;
-        if matches!(call, Call::Outcome(Outcome::Answered | Outcome::Declined))
-            && kind != Kind::Json
-        {
+        // The body of any outcome may be put into the caller's JSON as it is.
+        let must_be_json = match call {
+            Call::Outcome(Outcome::Answered | Outcome::Declined) => true,
+            Call::Outcome(_) => !body.is_empty(),
+            _ => false,
+        };
+        if must_be_json && kind != Kind::Json {
             return Err(Fault::new("an answer is not JSON"));
         }
         let oid = frame.numeric_header::<OID_BYTES>(Key::Oid)?.unwrap_or(0);
@@ -150,7 +154,8 @@ impl<'a> Forward<'a> {
         let (code, timeout) = match self.call {
             Call::Request { timeout } => {
                 // Rounded up, so that it is the caller's own node that ends the wait.
-                (1, Some((timeout.as_millis() as u64 + 1).to_be_bytes()))
+                let millis = u64::try_from(timeout.as_millis() + 1).unwrap_or(u64::MAX);
+                (1, Some(millis.to_be_bytes()))
             }
             Call::OneWay => (2, None),
             Call::Disconnect => (3, None),
@@ -170,5 +175,33 @@ impl<'a> Forward<'a> {
             .with(Key::Timeout, timeout.as_ref().map(|millis| &millis[..]));
         (frame.destination, frame.hops) = (self.destination.map_or(0, |node| node.0), hops);
         frame.write(out);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn passed_on(call: Call, kind: Kind, body: &[u8]) -> Result<Call, Fault> {
+        let (back, mut bytes) = (ReturnAddress::of_connection(1), Vec::new());
+        let parcel = Parcel { kind, body, ..Parcel::EMPTY };
+        Forward { call, destination: None, back, parcel }.write(&mut bytes);
+        let frame = Frame::parse(&mut &*bytes, usize::MAX)?.unwrap();
+        Ok(Forward::read(&frame, 100)?.call)
+    }
+
+    #[test]
+    fn no_outcome_has_a_body_that_is_not_json() {
+        for call in OUTCOMES.map(Call::Outcome) {
+            assert_eq!(passed_on(call, Kind::Json, b"1"), Ok(call));
+            assert!(passed_on(call, Kind::Bytes, b"}").is_err(), "{call:?}");
+        }
+    }
+
+    #[test]
+    fn an_endless_timeout_becomes_the_longest() {
+        let [endless, longest] = [Duration::MAX, Duration::from_millis(u64::MAX)]
+            .map(|timeout| Call::Request { timeout });
+        assert_eq!(passed_on(endless, Kind::Json, b"1"), Ok(longest));
     }
 }
