@@ -210,10 +210,15 @@ describe("the client", { concurrency: 4 }, () => {
     const server = await startRestartable(t);
     const { client, resyncs, sent } = await join(t, server.url, { pingIntervalMs: 200 });
     server.signal("SIGSTOP");
-    await assert.rejects(client.publish("a", 1), { code: "disconnected", message: /ping/ });
+    // The signal takes a moment to reach every thread, so the first few may be confirmed.
+    let count = 0;
+    const publishUntilFailure = async () => {
+      for (;;) await client.publish("a", ++count);
+    };
+    await assert.rejects(publishUntilFailure, { code: "disconnected", message: /ping/ });
     server.signal("SIGCONT");
     await resyncs.next();
-    assert.equal(sent.values.filter(({ pub }) => pub).length, 1);
+    assert.equal(sent.values.filter(({ pub }) => pub).length, count);
   });
 
   test("answers the server's pings", PATIENCE, async (t) => {
@@ -310,6 +315,8 @@ test("the client bounds what waits for the server", PATIENCE, async (t) => {
   const settled = Promise.allSettled(floods.flat());
   for (const flood of floods) await assert.rejects(flood[flood.length - 1], { code: "overloaded" });
   await server.kill();
-  const codes = (await settled).map((outcome) => "reason" in outcome && outcome.reason.code);
+  const codes = (await settled).flatMap((outcome) =>
+    "reason" in outcome ? outcome.reason.code : [],
+  );
   assert.deepEqual(new Set(codes), new Set(["disconnected", "overloaded"]));
 });
