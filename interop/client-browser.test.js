@@ -1,0 +1,81 @@
+// The JavaScript client in Chromium, as the server itself serves it.
+
+import assert from "node:assert/strict";
+import { after, test } from "node:test";
+
+import { AUTH } from "./support/access.js";
+import { startBrowser } from "./support/browser.js";
+import { Inbox, sign, startRestartable } from "./support/client.js";
+import { PATIENCE, startServer } from "./support/index.js";
+
+/** @import { TestContext } from "node:test" */
+/** @import * as Fanfare from "../clients/js/client.js" */
+
+const browser = await startBrowser();
+after(() => browser.close());
+
+/**
+ * Opens a page whose client is subscribed to `chat.*`.
+ * @param {TestContext} t
+ * @param {string} address
+ * @param {{ name?: string, getToken?: () => string | Promise<string>, isOwnPage?: boolean }} options
+ *   `isOwnPage` takes a page from the server's own origin, with relative URLs.
+ */
+async function openPage(t, address, { name, getToken, isOwnPage }) {
+  const page = await browser.openPage();
+  t.after(() => page.close());
+  if (isOwnPage) await page.goto(`http://${address}/healthz`);
+  const events = new Inbox();
+  await page.exposeFunction("record", events.add);
+  if (getToken) await page.exposeFunction("getToken", getToken);
+  const client = await page.evaluateHandle(
+    async ({ base, name }) => {
+      const { record, getToken } = /** @type {any} */ (globalThis);
+      /** @type {typeof Fanfare} */
+      const { connect } = await import(`${base}fanfare.js`);
+      const client = await connect(base, {
+        name,
+        getToken,
+        onResync: () => record("resync"),
+        onError: ({ code, pattern }) => record({ code, pattern }),
+      });
+      await client.subscribe("chat.*", (body, { topic, from }) => record({ topic, from, body }));
+      return client;
+    },
+    { base: isOwnPage ? "/" : `http://${address}/`, name },
+  );
+  /** @param {string} body */
+  const say = (body) => client.evaluate((client, body) => client.publish("chat.a", body), body);
+  return { events, say };
+}
+
+test("two pages exchange messages, before and after a restart", PATIENCE, async (t) => {
+  const server = await startRestartable(t);
+  const [ann, bob] = await Promise.all([
+    openPage(t, server.address, { name: "ann" }),
+    openPage(t, server.address, { name: "bob", isOwnPage: true }),
+  ]);
+  async function exchange() {
+    await ann.say("héllo 🎺");
+    assert.deepEqual(await bob.events.next(), { topic: "chat.a", from: "ann", body: "héllo 🎺" });
+    await bob.say("hi");
+    assert.deepEqual(await ann.events.next(), { topic: "chat.a", from: "bob", body: "hi" });
+  }
+  await exchange();
+  await server.kill();
+  await server.start();
+  for (const { events } of [ann, bob]) assert.equal(await events.next(), "resync");
+  await exchange();
+});
+
+test("a page renews its token on the same connection", PATIENCE, async (t) => {
+  const { address } = await startServer(t, AUTH);
+  // The first claims a life of a second. The next grants less, which shows that it was taken.
+  const tokens = new Inbox();
+  tokens.add(sign({ iat: Date.now() / 1000 + 3600 }));
+  const { events, say } = await openPage(t, address, { getToken: () => tokens.next() });
+  tokens.add(sign({ subscribe: [] }));
+  assert.deepEqual(await events.next(), { code: "forbidden", pattern: "chat.*" });
+  await say("still here");
+  assert.deepEqual(events.values, []);
+});
