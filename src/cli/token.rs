@@ -46,7 +46,8 @@ impl Token {
                 "give the server's secret as --token-secret or --token-secret-file".into(),
             )
         })?;
-        let expiry = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_add(self.ttl);
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let expiry = now.saturating_add(self.ttl);
         let claims = Claims {
             sub: Some(self.client),
             exp: Some((expiry.as_secs_f64().ceil() as u64).into()),
@@ -56,6 +57,7 @@ impl Token {
                 send: Some(self.send),
                 single: Some(self.single),
             }),
+            iat: now.as_secs(),
             aud: self.signing.token_audience,
             iss: self.signing.token_issuer,
         };

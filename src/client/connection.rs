@@ -13,6 +13,7 @@ use super::ServerUrl;
 use super::stream::Stream;
 use crate::protocol::Secret;
 use crate::protocol::tls::{Fault, Trust};
+use crate::protocol::websocket::code::UNAUTHORIZED;
 use crate::reactor::os::dial;
 use crate::record::{json, json_string};
 
@@ -29,12 +30,16 @@ pub enum Error {
     Tls { url: ServerUrl, fault: Box<Fault> },
     #[error("{url} refused the connection: {why}")]
     Refused { url: ServerUrl, why: String },
-    #[error("the server closed the connection with {code}: {reason}")]
+    #[error("the server closed the connection with {code}: {reason}{}", remedy(*code))]
     Closed { code: u16, reason: String },
     #[error("the server does not answer")]
     Silent,
     #[error("the connection broke: {0}")]
     Broken(tungstenite::Error),
+}
+
+fn remedy(close_code: u16) -> &'static str {
+    if close_code == UNAUTHORIZED { "; pass --token, which `fanfare token` makes" } else { "" }
 }
 
 impl From<tungstenite::Error> for Error {

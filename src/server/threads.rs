@@ -225,6 +225,8 @@ fn open_backend(wanted: Backend) -> Result<(Box<dyn reactor::Backend>, Backend),
         match reactor::uring_backend() {
             Ok(backend) => return Ok((backend, wanted)),
             Err(source) if wanted == Backend::IoUring => return Err(Error::Backend(source)),
+            // That is how it was built, and no news.
+            Err(_) if !cfg!(feature = "io-uring") => {}
             Err(why) => tracing::info!(%why, "using mio, since io_uring is not available"),
         }
     }

@@ -68,7 +68,9 @@ pub struct Claims {
     pub sub: Option<String>,
     pub exp: Option<serde_json::Number>,
     pub fanfare: Option<Rights>,
-    // `jsonwebtoken` reads these itself.
+    // These are only written. `jsonwebtoken` reads the last two itself.
+    #[serde(skip_deserializing)]
+    pub iat: u64,
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     pub aud: Option<String>,
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
