@@ -79,6 +79,9 @@ export async function read(key) {
     const reading = new Reading(await response.text(), performance.now());
     if (response.status === 401) return { kind: "refused" };
     if (response.ok && reading.info) return { kind: "read", reading };
+    if (response.status === 404) {
+      return { kind: "failed", cause: "A proxy hides /metrics. For figures, open a worker's own address." };
+    }
     return { kind: "failed", cause: `/metrics answers ${response.status}, with no figures.` };
   } catch {
     return { kind: "failed", cause: "The server is unreachable." };

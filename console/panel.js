@@ -15,6 +15,8 @@ import { addMessage, addRemark } from "./feed.js";
 
 /** @typedef {{ pattern: string, view: View, chip: HTMLElement, active?: Subscription }} Wish */
 
+let failedImports = 0;
+
 const REQUEST_TIMEOUT_MS = 5000;
 const MAX_ANSWER_LENGTH = 600;
 /** Many pages may be open, and a request goes to just one holder of a name. */
@@ -60,9 +62,14 @@ class Session {
 
   async #connect() {
     say("#client-state", "Connecting", "waiting");
-    // The server has the client under another name than the repository does.
+    // The server has the client under another name than the repository does. A browser remembers
+    // an import that failed, so each further try has a URL of its own.
+    const library = new URL(`../fanfare.js${failedImports ? `?${failedImports}` : ""}`, import.meta.url);
     /** @type {typeof import("../clients/js/client.js")} */
-    const { connect } = await import(new URL("../fanfare.js", import.meta.url).href);
+    const { connect } = await import(library.href).catch((error) => {
+      failedImports++;
+      throw error;
+    });
     const client = await connect(new URL("ws", location.href), {
       ...(this.#token ? { getToken: () => this.#token } : { name: this.#name }),
       echo: true,

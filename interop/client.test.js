@@ -206,6 +206,22 @@ describe("the client", { concurrency: 4 }, () => {
     await resyncs.next();
   });
 
+  test("keeps a subscribe that only followed what closed the connection", PATIENCE, async (t) => {
+    const { client } = await setUp(t, ["--max-message", "2KiB"]);
+    const refused = assert.rejects(client.publish("a", "a".repeat(3000)), { closeCode: 1009 });
+    await Promise.all([refused, client.subscribe("innocent", ignore)]);
+  });
+
+  test("refuses what JSON would quietly change", PATIENCE, async (t) => {
+    const { client } = await setUp(t);
+    for (const value of [new Map(), new Blob([]), ignore, NaN]) {
+      await assert.rejects(client.publish("a", value), { code: "bad_request" });
+    }
+    for (const user of [undefined, { $in: [NaN] }, /^a/]) {
+      await assert.rejects(client.subscribe("a", ignore, { where: { user } }), { code: "bad_request" });
+    }
+  });
+
   test("notices a frozen server, and sends nothing twice", PATIENCE, async (t) => {
     const server = await startRestartable(t);
     const { client, resyncs, sent } = await join(t, server.url, { pingIntervalMs: 200 });

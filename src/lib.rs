@@ -22,6 +22,8 @@ mod buffer;
 
 mod reactor;
 
+mod text_file;
+
 pub mod record;
 
 mod topic;
@@ -46,7 +48,7 @@ pub mod cli;
 pub use client::{Confirm, Producer, ProducerConfig, ProducerError, WorkerFailure};
 pub use cluster::Roles;
 pub use protocol::Secret;
-pub use server::{Backend, Config, Error, Handle, Server, TlsOn};
+pub use server::{Config, Error, Handle, IoBackend, Server, TlsOn};
 
 /// For this package's tests and benchmarks. Anything here may change in any release.
 #[doc(hidden)]

@@ -20,7 +20,7 @@ const UNKNOWN_LIFE_MS = 60_000;
 const MOST_UNANSWERED_COMMANDS = 65_536;
 const MOST_UNSENT_BYTES = 16 * 1024 * 1024;
 const MOST_SUBSCRIPTIONS = 65_536;
-const MOST_EARLY_CALLS = 1_024;
+const MOST_EARLY_CALLS = 65_536;
 
 const PACK_SEPARATOR = "\x1e";
 const CLOSE_TOO_LARGE = 1009;
@@ -168,12 +168,17 @@ export class Client {
    * @param {View} [view]
    * @returns {Promise<Subscription>}
    */
-  async subscribe(pattern, handler, { where, select } = {}) {
+  async subscribe(pattern, handler, view) {
     if (this.#state === "closed") throw closedError();
     check(typeof pattern === "string", "a pattern must be a string");
     check(typeof handler === "function", "subscribe needs a handler");
     // A copy, so that the same view is asked for after a reconnect whatever becomes of the original.
-    const command = JSON.parse(encode({ sub: pattern, where, select }));
+    const command = JSON.parse(encode({ sub: pattern, where: view?.where, select: view?.select }));
+    // JSON would leave such a condition out, and so let more through than was asked for.
+    JSON.stringify(view?.where ?? null, (key, value) => {
+      check(isJsonValue(value), `where has no JSON value for "${key}"`);
+      return value;
+    });
     return this.#subscriptions.add(command, (body, delivery) =>
       this.#call(handler, body, delivery),
     );
@@ -197,7 +202,8 @@ export class Client {
    * @param {{ timeoutMs?: number }} [options] The server's `--request-timeout` is the most.
    * @returns {Promise<Answer>}
    */
-  async request(name, body, { timeoutMs } = {}) {
+  async request(name, body, options) {
+    const timeoutMs = options?.timeoutMs;
     const timeout_ms = timeoutMs === undefined ? undefined : Math.ceil(timeoutMs);
     const command = { to: name, b: jsonBody(body), timeout_ms };
     return bodyOf(await this.#connectionWithRoom().ask(command));
@@ -315,7 +321,9 @@ export class Client {
    */
   #receiveCall(item, connection) {
     if (this.#closing) return;
-    if (this.#earlyCalls && this.#earlyCalls.length < MOST_EARLY_CALLS) {
+    if (this.#earlyCalls?.length === MOST_EARLY_CALLS) {
+      this.#report(new FanfareError("overloaded", "dropped a call that came while connecting"));
+    } else if (this.#earlyCalls) {
       this.#earlyCalls.push(() => this.#receiveCall(item, connection));
     } else if (item.oid === undefined) {
       this.#call(this.#messageHandler, bodyOf(item), { from: item.from });
@@ -483,7 +491,8 @@ class Subscriptions {
         entry.asking = undefined;
         resolve();
         // The next connection is asked again, unless this may be what closed the last.
-        const isSuspect = entry.caller && error?.closeCode === CLOSE_TOO_LARGE;
+        const isLongest = connection.longest.sub === entry.command.sub;
+        const isSuspect = entry.caller && isLongest && error?.closeCode === CLOSE_TOO_LARGE;
         if (connection.failure && !isSuspect) return;
         if (error) return this.#end(entry, error);
         entry.view = answer?.view;
@@ -663,6 +672,8 @@ class Connection {
   isReady = false;
   /** @type {FanfareError | undefined} Why it ended. */
   failure;
+  /** @type {{ length: number, sub?: string }} The longest command so far, and any pattern of it. */
+  longest = { length: 0 };
   /** @type {Promise<void>} */
   ready;
   /** @type {Promise<FanfareError>} */
@@ -735,10 +746,13 @@ class Connection {
 
   /**
    * Sends what has no answer, unless the connection has ended.
-   * @param {object} command
+   * @param {Record<string, any>} command
    */
   tell(command) {
-    if (!this.failure) this.#socket.send(encode(command));
+    if (this.failure) return;
+    const text = encode(command);
+    if (text.length > this.longest.length) this.longest = { length: text.length, sub: command.sub };
+    this.#socket.send(text);
   }
 
   /**
@@ -834,7 +848,7 @@ function socketUrl(address, { name, echo }) {
   check(/^(ws|http)s?:$/.test(url.protocol), problem);
   const path = url.pathname.replace(/(\/ws)?\/*$/, "/ws");
   const query = [url.search.slice(1), "pack=1", echo && "echo=1"];
-  if (name) query.push(`client=${encodeURIComponent(name)}`);
+  if (name) query.push(`${new URLSearchParams({ client: name })}`);
   return `${url.protocol.replace("http", "ws")}//${url.host}${path}?${query.filter(Boolean).join("&")}`;
 }
 
@@ -875,10 +889,22 @@ function encode(command) {
 
 /** @param {unknown} body */
 function jsonBody(body) {
-  // `JSON.stringify` would quietly make an object of these.
-  const isBytes = ArrayBuffer.isView(body) || body instanceof ArrayBuffer;
-  check(!isBytes, "a body must be a JSON value: encode bytes as text, or publish them over HTTP");
+  check(
+    isJsonValue(body ?? null),
+    "a body must be a JSON value: encode bytes as text, or publish them over HTTP",
+  );
   return body ?? null;
+}
+
+/**
+ * Whether `JSON.stringify` keeps it, rather than quietly making `{}`, `null` or nothing of it.
+ * @param {unknown} value
+ */
+function isJsonValue(value) {
+  if (typeof value === "number") return Number.isFinite(value);
+  if (typeof value !== "object") return typeof value === "string" || typeof value === "boolean";
+  const opaque = [ArrayBuffer, Blob, Map, Set, RegExp, Promise];
+  return !ArrayBuffer.isView(value) && !opaque.some((kind) => value instanceof kind);
 }
 
 /** @param {Item} item */

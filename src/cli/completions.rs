@@ -10,9 +10,9 @@ use super::{Cli, Failure, is_still_read};
 /// Print a script that completes these commands in a shell
 #[derive(Args)]
 #[command(after_help = "Examples:
-  fanfare completions bash > ~/.local/share/bash-completion/completions/fanfare
-  fanfare completions zsh > ~/.zfunc/_fanfare
-  fanfare completions fish > ~/.config/fish/completions/fanfare.fish")]
+  source <(fanfare completions bash)    # in ~/.bashrc
+  source <(fanfare completions zsh)     # in ~/.zshrc, after compinit
+  fanfare completions fish | source     # in ~/.config/fish/config.fish")]
 pub struct Completions {
     /// The shell
     #[arg(ignore_case = true)]

@@ -10,7 +10,7 @@ use clap::{ArgAction, ArgMatches, Command};
 use toml::{Table, Value};
 
 use super::Failure;
-use crate::reactor::text;
+use crate::text_file;
 
 /// The file's settings that no flag or variable in `given` overrides.
 pub fn flags(command: &Command, given: &ArgMatches) -> Result<Vec<String>, Failure> {
@@ -30,7 +30,7 @@ pub fn flags(command: &Command, given: &ArgMatches) -> Result<Vec<String>, Failu
 }
 
 fn read(path: &Path) -> Result<Table, Box<dyn Error>> {
-    let text = text::read_file(path)?;
+    let text = text_file::read(path)?;
     // The parser's own report quotes the line, which may hold a secret.
     text.parse().map_err(|error: toml::de::Error| {
         let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];

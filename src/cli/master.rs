@@ -47,7 +47,7 @@ impl Master {
         }
         let signals = Signals::catch()?;
         let master = membership::Master::start(address, keys)
-            .map_err(|source| crate::Error::Listen { address, source })?;
+            .map_err(|cause| crate::Error::Listen { address, cause })?;
         tracing::info!(address = %master.local_addr(), "listening");
         let keys = master.keys.clone();
         signals.handle(move || self.keys.read().map(|fresh| keys.set(fresh)), master.stopper());

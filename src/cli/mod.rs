@@ -139,13 +139,12 @@ mod tests {
     fn every_command_has_examples_that_are_accepted() {
         let root = Cli::command();
         for command in root.get_subcommands().chain([&root]) {
-            let help = command.get_after_help().expect(command.get_name()).to_string();
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
             let examples: Vec<_> =
                 help.lines().filter_map(|line| line.split_once("fanfare ")).collect();
-            assert!(!examples.is_empty(), "{help}");
+            assert!(!examples.is_empty(), "{}", command.get_name());
             for (_, arguments) in examples {
-                let words =
-                    shlex::split(arguments).unwrap().into_iter().take_while(|word| word != ">");
+                let words = shlex::split(arguments.split([')', '|']).next().unwrap()).unwrap();
                 let outcome =
                     root.clone().try_get_matches_from(["fanfare".into()].into_iter().chain(words));
                 assert!(outcome.is_ok(), "{arguments}: {}", outcome.unwrap_err());

@@ -14,7 +14,7 @@ use super::client::ClientOptions;
 use super::cluster::KeyOptions;
 use super::{Failure, names, text};
 use crate::client::{self, Confirm, Connection, Incoming, Producer, ProducerConfig, ProducerError};
-use crate::reactor::text::decode;
+use crate::text_file::decode;
 
 /// How many lines are sent before their confirms are waited for.
 const MOST_UNCONFIRMED: usize = 1024;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::Failure;
 use crate::Secret;
-use crate::reactor::text;
+use crate::text_file;
 
 /// The values of `--{flag}`, and then those in the files of `--{flag}-file`.
 pub fn read(flag: &str, given: &[Secret], files: &[PathBuf]) -> Result<Vec<Secret>, Failure> {
@@ -15,7 +15,7 @@ pub fn read(flag: &str, given: &[Secret], files: &[PathBuf]) -> Result<Vec<Secre
     let mut secrets = given.to_vec();
     for path in files {
         let in_file = |why| Failure::Usage(format!("--{flag}-file {}: {why}", path.display()));
-        secrets.extend(text::read_lines(path).map_err(in_file)?.into_iter().map(Secret::from));
+        secrets.extend(text_file::read_lines(path).map_err(in_file)?.into_iter().map(Secret::from));
     }
     Ok(secrets)
 }

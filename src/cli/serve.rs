@@ -12,7 +12,7 @@ use super::cluster::KeyOptions;
 use super::process::{LogOptions, Signals, end_on_panic};
 use super::{Command, Failure, units};
 use crate::reactor::os;
-use crate::{Backend, Config, Handle, Roles, Server};
+use crate::{Config, Handle, IoBackend, Roles, Server};
 
 /// Run a server
 ///
@@ -21,7 +21,7 @@ use crate::{Backend, Config, Handle, Roles, Server};
 #[derive(Args)]
 #[command(args_override_self = true)]
 #[command(after_help = "Examples:
-  fanfare serve --redis-listen 127.0.0.1:6379
+  fanfare serve --redis-listen 127.0.0.1:6380
   fanfare serve --listen 0.0.0.0:6020 --token-secret-file token.secret --api-key-file api.key
   fanfare serve --cluster master://127.0.0.1:6030")]
 pub struct Serve {
@@ -181,9 +181,9 @@ impl Serve {
             cores: self.cores,
             no_pin: self.no_pin.unwrap_or(default.no_pin),
             backend: match self.backend {
-                None | Some(BackendName::Auto) => Backend::Auto,
-                Some(BackendName::Mio) => Backend::Mio,
-                Some(BackendName::IoUring) => Backend::IoUring,
+                None | Some(BackendName::Auto) => IoBackend::Auto,
+                Some(BackendName::Mio) => IoBackend::Mio,
+                Some(BackendName::IoUring) => IoBackend::IoUring,
             },
             default_room: self.default_room,
             greeting: self.greeting,

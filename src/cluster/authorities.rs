@@ -6,10 +6,10 @@ use std::path::Path;
 use rustls::pki_types::CertificateDer;
 
 use crate::protocol::tls::{Trust, parse_certificates};
-use crate::reactor::text;
+use crate::text_file;
 
 pub fn read_authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let pem = text::read_file(path).map_err(|why| unusable(path, why))?;
+    let pem = text_file::read(path).map_err(|why| unusable(path, why))?;
     parse_certificates(&pem).map_err(|why| unusable(path, why))
 }
 

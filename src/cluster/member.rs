@@ -11,7 +11,7 @@ use crate::reactor::os;
 pub enum Roles {
     /// It has clients, and knows where every other client is.
     #[default]
-    Both,
+    GatewayAndRouter,
     /// It has clients, and leaves finding the others to a router.
     Gateway,
     /// It finds clients for gateways, and has none itself.
@@ -29,7 +29,7 @@ impl Roles {
 
     pub(crate) fn names(self) -> &'static [&'static str] {
         match self {
-            Roles::Both => &["gateway", "router"],
+            Roles::GatewayAndRouter => &["gateway", "router"],
             Roles::Gateway => &["gateway"],
             Roles::Router => &["router"],
         }
@@ -40,7 +40,7 @@ impl Roles {
         match (has("gateway"), has("router")) {
             (true, false) => Roles::Gateway,
             (false, true) => Roles::Router,
-            _ => Roles::Both,
+            _ => Roles::GatewayAndRouter,
         }
     }
 }

@@ -202,18 +202,23 @@ impl Subscriptions {
     }
 
     /// How many of a group's members are due a message that `skipped` is not.
-    #[inline]
+    #[inline(always)]
     pub(super) fn audience(&self, group: u32, skipped: Option<u32>) -> usize {
         let members = &self.groups[group as usize].members;
-        let is_member = |socket| match members[..] {
-            [only] => only.socket == socket,
-            _ => {
-                self.subscribers[socket as usize].records > 0
-                    && (self.index.get(&(socket, group)))
-                        .is_some_and(|&record| self.records[record as usize].place != NONE)
-            }
-        };
-        members.len() - usize::from(skipped.is_some_and(is_member))
+        members.len() - usize::from(skipped.is_some_and(|socket| self.is_member(socket, group)))
+    }
+
+    /// A socket that publishes mostly has one subscription or none, which saves a look in the index.
+    #[inline(always)]
+    fn is_member(&self, socket: u32, group: u32) -> bool {
+        let Subscriber { first_record, records, .. } = self.subscribers[socket as usize];
+        let record = if records > 1 { self.look_up(socket, group) } else { first_record };
+        self.records.get(record as usize).is_some_and(|it| it.group == group && it.place != NONE)
+    }
+
+    #[inline(never)]
+    fn look_up(&self, socket: u32, group: u32) -> u32 {
+        self.index.get(&(socket, group)).copied().unwrap_or(NONE)
     }
 
     /// Changes a socket's format. Its subscriptions, which are not views, follow at one point in the

@@ -8,7 +8,6 @@ mod event_loop;
 mod mio_backend;
 pub mod os;
 mod stream;
-pub mod text;
 mod timers;
 #[cfg(all(feature = "io-uring", target_os = "linux"))]
 mod uring;

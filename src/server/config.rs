@@ -13,7 +13,7 @@ use crate::protocol::Secret;
 /// How cores talk to the kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Backend {
+pub enum IoBackend {
     /// The best that this build and this system offer.
     #[default]
     Auto,
@@ -63,7 +63,7 @@ pub struct Config {
     /// Leaves the cores' threads free to move between CPUs.
     pub no_pin: bool,
     /// How cores talk to the kernel.
-    pub backend: Backend,
+    pub backend: IoBackend,
     /// The room that a WebSocket on any other path joins, as a packed member.
     pub default_room: Option<String>,
     /// Sent to each room member on joining.
@@ -147,7 +147,7 @@ impl Default for Config {
             fluent_key: Vec::new(),
             cores: None,
             no_pin: false,
-            backend: Backend::Auto,
+            backend: IoBackend::Auto,
             default_room: None,
             greeting: None,
             redact: Vec::new(),
@@ -165,7 +165,7 @@ impl Default for Config {
             cluster_listen: None,
             advertise: None,
             cluster_key: Vec::new(),
-            role: Roles::Both,
+            role: Roles::GatewayAndRouter,
             tls_ca: None,
             max_delay: Duration::from_millis(50),
             max_message: 1 << 20,

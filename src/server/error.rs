@@ -9,20 +9,20 @@ pub enum Error {
     #[error("{0}")]
     Config(String),
     /// The address could not be listened on.
-    #[error("cannot listen on {address}: {source}; {}", listen_remedy(source))]
+    #[error("cannot listen on {address}: {cause}; {}", listen_remedy(cause))]
     #[non_exhaustive]
     Listen {
         /// The address that was asked for.
         address: SocketAddr,
         /// What the system said.
-        source: io::Error,
+        cause: io::Error,
     },
-    /// [`Backend::IoUring`](crate::Backend::IoUring) was asked for, and cannot be had.
+    /// [`IoBackend::IoUring`](crate::IoBackend::IoUring) was asked for, and cannot be had.
     #[error("cannot use --backend io-uring: {0}; use --backend auto or mio")]
-    Backend(#[source] io::Error),
+    Backend(io::Error),
     /// The system refused something that a core needs.
     #[error("cannot run a core: {0}")]
-    Io(#[from] io::Error),
+    Io(io::Error),
     /// A core panicked, and the others were stopped. This is a bug.
     #[error("a core panicked")]
     Panicked,

@@ -27,7 +27,7 @@ mod validation;
 
 pub use self::core::Core;
 pub use access::{Exposure, token};
-pub use config::{Backend, Config, TlsOn};
+pub use config::{Config, IoBackend, TlsOn};
 pub use error::Error;
 pub use handle::Handle;
 pub use metrics::Stats;

@@ -9,7 +9,7 @@ use socket2::Socket;
 
 use super::dialer::Dialer;
 use super::doors::{Entrance, Heartbeats};
-use super::{Backend, Config, Core, Error, Handle, Node, Stats};
+use super::{Config, Core, Error, Handle, IoBackend, Node, Stats};
 use crate::cluster::{self, membership::ClusterUrl};
 use crate::reactor::{self, os};
 
@@ -32,7 +32,7 @@ pub struct Server {
     redis_address: Option<SocketAddr>,
     fluent_address: Option<SocketAddr>,
     cluster_address: Option<SocketAddr>,
-    backend: Backend,
+    backend: IoBackend,
     threads: Vec<JoinHandle<Result<(), Error>>>,
     heartbeats: Option<Heartbeats>,
 }
@@ -47,7 +47,8 @@ impl Server {
         let cores = config.cores.unwrap_or(thread::available_parallelism().map_or(1, usize::from));
         let for_links = if config.cluster.is_some() { DESCRIPTORS_FOR_LINKS } else { 0 };
         let spare = SPARE_DESCRIPTORS + DESCRIPTORS_PER_CORE * cores + for_links;
-        let affordable = os::raise_descriptor_limit()?.saturating_sub(spare).max(1);
+        let affordable =
+            os::raise_descriptor_limit().map_err(Error::Io)?.saturating_sub(spare).max(1);
         let max_connections = *config.max_connections.get_or_insert(affordable);
         let cpus = if config.no_pin { Vec::new() } else { os::allowed_cpus() };
 
@@ -56,7 +57,8 @@ impl Server {
             let (listener, bound) = listen(wanted)?;
             if matches!(entrance, Entrance::Redis | Entrance::Fluent) {
                 // These protocols have no ping that a server can send.
-                os::keep_alive(&listener, config.ping_interval, config.ping_timeout)?;
+                os::keep_alive(&listener, config.ping_interval, config.ping_timeout)
+                    .map_err(Error::Io)?;
             }
             listeners.push(listener);
             addresses.push((entrance, bound));
@@ -88,7 +90,7 @@ impl Server {
         if let Some((url, bound)) = cluster_url.zip(cluster_address) {
             server.join_cluster(url, bound)?;
         }
-        let backend = if server.backend == Backend::Mio { "mio" } else { "io-uring" };
+        let backend = if server.backend == IoBackend::Mio { "mio" } else { "io-uring" };
         let (auth, tls) = (server.node.config.has_auth(), |door| server.node.config.has_tls(door));
         let [tls, redis_tls, fluent_tls] =
             [Entrance::Web, Entrance::Redis, Entrance::Fluent].map(tls);
@@ -158,11 +160,16 @@ impl Server {
     fn join_cluster(&mut self, url: ClusterUrl, bound: SocketAddr) -> Result<(), Error> {
         let (dialer, stopper) =
             (Dialer::new(&self.node, url, bound)?, StopOnDrop(self.node.clone()));
-        self.threads.push(thread::Builder::new().name("fanfare-mesh".into()).spawn(move || {
-            dialer.run();
-            drop(stopper);
-            Ok(())
-        })?);
+        self.threads.push(
+            thread::Builder::new()
+                .name("fanfare-mesh".into())
+                .spawn(move || {
+                    dialer.run();
+                    drop(stopper);
+                    Ok(())
+                })
+                .map_err(Error::Io)?,
+        );
         self.node.mesh.wait_until_ready();
         Ok(())
     }
@@ -175,20 +182,24 @@ impl Server {
     ) -> Result<(), Error> {
         let (ready, readiness) = mpsc::channel();
         let (stopper, wanted) = (StopOnDrop(self.node.clone()), self.backend);
-        let thread = thread::Builder::new().name(format!("fanfare-{index}")).spawn(move || {
-            pin(index, cpu);
-            let (backend, chosen) = open_backend(wanted)?;
-            let mut event_loop = Core::start(&stopper.0, index, backend);
-            listeners
-                .into_iter()
-                .try_for_each(|listener| event_loop.io.backend.listen(listener))?;
-            _ = ready.send(chosen);
-            while !event_loop.service.has_stopped(event_loop.io.now()) {
-                event_loop.turn()?;
-            }
-            drop(stopper);
-            Ok(())
-        })?;
+        let thread = thread::Builder::new()
+            .name(format!("fanfare-{index}"))
+            .spawn(move || {
+                pin(index, cpu);
+                let (backend, chosen) = open_backend(wanted)?;
+                let mut event_loop = Core::start(&stopper.0, index, backend);
+                listeners
+                    .into_iter()
+                    .try_for_each(|listener| event_loop.io.backend.listen(listener))
+                    .map_err(Error::Io)?;
+                _ = ready.send(chosen);
+                while !event_loop.service.has_stopped(event_loop.io.now()) {
+                    event_loop.turn().map_err(Error::Io)?;
+                }
+                drop(stopper);
+                Ok(())
+            })
+            .map_err(Error::Io)?;
         self.threads.push(thread);
         match readiness.recv() {
             Ok(chosen) => self.backend = chosen,
@@ -206,8 +217,12 @@ impl Server {
 }
 
 fn listen(address: SocketAddr) -> Result<(Socket, SocketAddr), Error> {
-    let listener = os::listen(address).map_err(|source| Error::Listen { address, source })?;
-    let bound = listener.local_addr()?.as_socket().expect("it was bound to an IP address");
+    let listener = os::listen(address).map_err(|cause| Error::Listen { address, cause })?;
+    let bound = listener
+        .local_addr()
+        .map_err(Error::Io)?
+        .as_socket()
+        .expect("it was bound to an IP address");
     Ok((listener, bound))
 }
 
@@ -220,17 +235,17 @@ fn pin(core: usize, cpu: Option<usize>) {
 }
 
 /// Also returns what the next core should ask for, so that a fallback is made and logged once.
-fn open_backend(wanted: Backend) -> Result<(Box<dyn reactor::Backend>, Backend), Error> {
-    if wanted != Backend::Mio {
+fn open_backend(wanted: IoBackend) -> Result<(Box<dyn reactor::Backend>, IoBackend), Error> {
+    if wanted != IoBackend::Mio {
         match reactor::uring_backend() {
             Ok(backend) => return Ok((backend, wanted)),
-            Err(source) if wanted == Backend::IoUring => return Err(Error::Backend(source)),
+            Err(source) if wanted == IoBackend::IoUring => return Err(Error::Backend(source)),
             // That is how it was built, and no news.
             Err(_) if !cfg!(feature = "io-uring") => {}
             Err(why) => tracing::info!(%why, "using mio, since io_uring is not available"),
         }
     }
-    Ok((reactor::mio_backend()?, Backend::Mio))
+    Ok((reactor::mio_backend().map_err(Error::Io)?, IoBackend::Mio))
 }
 
 /// However a core ends, the others follow, so that a server never half serves.

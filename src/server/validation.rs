@@ -48,8 +48,9 @@ impl Config {
                 format!("--allow-origin {allowed:?} must look like https://example.com, or be *")
             })?;
         }
-        let has_cluster_flag =
-            self.cluster_listen.is_some() || self.advertise.is_some() || self.role != Roles::Both;
+        let has_cluster_flag = self.cluster_listen.is_some()
+            || self.advertise.is_some()
+            || self.role != Roles::GatewayAndRouter;
         require(self.cluster.is_some() || !has_cluster_flag, || {
             "--cluster-listen, --advertise and --role need --cluster".into()
         })?;

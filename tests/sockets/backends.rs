@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 use std::thread;
 
-use fanfare::{Backend, Error, Server};
+use fanfare::{Error, IoBackend, Server};
 
 use crate::support::*;
 
@@ -28,7 +28,7 @@ fn without_io_uring(act: impl FnOnce() + Send + 'static) {
 #[test]
 fn auto_falls_back_to_mio() {
     without_io_uring(|| {
-        TestServer::with(|config| config.backend = Backend::Auto).connect("/ws").subscribe("a");
+        TestServer::with(|config| config.backend = IoBackend::Auto).connect("/ws").subscribe("a");
     });
 }
 
@@ -36,7 +36,7 @@ fn auto_falls_back_to_mio() {
 fn asking_for_io_uring_where_there_is_none_says_why() {
     without_io_uring(|| {
         let mut config = config();
-        config.backend = Backend::IoUring;
+        config.backend = IoBackend::IoUring;
         let error = Server::start(config).unwrap_err();
         let cause = if cfg!(feature = "io-uring") { "seccomp" } else { "--features io-uring" };
         assert!(matches!(error, Error::Backend(_)) && error.to_string().contains(cause), "{error}");

@@ -27,6 +27,10 @@ fn every_file_is_served_as_it_is_to_anyone_from_any_origin() {
         assert!(response.body == fs::read_to_string(root.join(&file)).unwrap(), "{file}");
         assert!(response.header("content-type").unwrap().starts_with(content_type), "{file}");
         assert_eq!(response.header("access-control-allow-origin"), Some("*"));
+        for (tag, status) in [(response.header("etag").unwrap(), 304), ("\"older\"", 200)] {
+            let again = head(&format!("GET /{path}"), &format!("If-None-Match: W/{tag}\r\n"));
+            assert_eq!(server.ask(again).status, status, "{file}");
+        }
     }
     assert_eq!(server.ask(head("GET /console/../Cargo.toml", "")).status, 404);
 }

@@ -69,7 +69,7 @@ fn a_second_server_on_the_same_port_is_refused() {
     let mut config = config();
     config.listen = first.address();
     match Server::start(config) {
-        Err(Error::Listen { source, .. }) => assert_eq!(source.kind(), ErrorKind::AddrInUse),
+        Err(Error::Listen { cause, .. }) => assert_eq!(cause.kind(), ErrorKind::AddrInUse),
         other => panic!("{other:?}"),
     }
     let mut command = Program::command(&["serve", "--listen", &first.address().to_string()]);

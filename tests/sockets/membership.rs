@@ -27,7 +27,12 @@ fn nodes(master: SocketAddr, flags: &[&str]) -> Program {
 }
 
 fn member(id: u64) -> Member {
-    Member { id: NodeId(id), address: format!("127.0.0.1:{id}"), roles: Roles::Both, tls: false }
+    Member {
+        id: NodeId(id),
+        address: format!("127.0.0.1:{id}"),
+        roles: Roles::GatewayAndRouter,
+        tls: false,
+    }
 }
 
 struct Follower {

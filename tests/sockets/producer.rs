@@ -120,6 +120,8 @@ fn a_task_can_await_room_and_confirms() {
             producer.try_publish("a", numbered(number, 10)).unwrap();
         }
         producer.room().await;
+        assert!(matches!(producer.try_publish_json("a", "{"), Err(ProducerError::Invalid(_))));
+        producer.try_publish_json("nobody", "{}").unwrap().await.unwrap();
         producer.try_publish("a", [0xFF]).unwrap().await.unwrap();
     });
     member.expect_numbered(0..200, 10);
@@ -185,7 +187,8 @@ fn errors_name_every_worker_that_lacks_a_message_and_each_clone_hears() {
     let workers = [(); 2].map(|()| rig.worker_with(|config| config.max_message = 100));
     let _members = workers.each_ref().map(|worker| worker.connect("/room/a"));
     let (_socket, address) = crate::support::refusing_address();
-    let _absent = rig.list(Member { id: NodeId(1), address, roles: Roles::Both, tls: false });
+    let _absent =
+        rig.list(Member { id: NodeId(1), address, roles: Roles::GatewayAndRouter, tls: false });
     let producer = rig.producer();
     let earlier = producer.clone();
 

@@ -11,6 +11,7 @@ use crate::protocol::json::{self, Code, Rejection};
 pub enum Status {
     Ok,
     NoContent,
+    NotModified,
     BadRequest,
     Unauthorized,
     Forbidden,
@@ -33,6 +34,7 @@ impl Status {
         match self {
             Status::Ok => "200 OK",
             Status::NoContent => "204 No Content",
+            Status::NotModified => "304 Not Modified",
             Status::BadRequest => "400 Bad Request",
             Status::Unauthorized => "401 Unauthorized",
             Status::Forbidden => "403 Forbidden",

@@ -9,8 +9,8 @@ use super::token::TokenKeys;
 use crate::cluster::read_trust;
 use crate::protocol::Secret;
 use crate::protocol::tls::{Identity, Trust, parse_certificates};
-use crate::reactor::text;
 use crate::server::Config;
+use crate::text_file;
 
 pub struct Credentials {
     pub tokens: TokenKeys,
@@ -46,7 +46,7 @@ impl Credentials {
 }
 
 fn read_identity(chain_file: &Path, key_file: &Path) -> Result<Identity, String> {
-    let read = |path| text::read_file(path).map_err(|why| why.to_string());
+    let read = |path| text_file::read(path).map_err(|why| why.to_string());
     let chain = read(chain_file).and_then(|pem| Ok(parse_certificates(&pem)?));
     let chain =
         chain.map_err(|why| format!("cannot use --tls-cert {}: {why}", chain_file.display()))?;

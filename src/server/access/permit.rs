@@ -50,10 +50,11 @@ impl Permit {
 
     #[inline]
     pub fn allows(&self, act: Act<'_>) -> bool {
-        match (self, act) {
-            (Permit::Full, _) | (Permit::Shipper, Act::Publish(_)) => true,
-            (Permit::Client(grants), act) => grants.allow(act),
-            (Permit::Shipper | Permit::Stranger { .. }, _) => false,
+        match self {
+            Permit::Full => true,
+            Permit::Client(grants) => grants.allow(act),
+            Permit::Shipper => matches!(act, Act::Publish(_)),
+            Permit::Stranger { .. } => false,
         }
     }
 
@@ -68,6 +69,7 @@ impl Permit {
     }
 
     /// Counts something that is going to be answered, and returns false if it has to be the last.
+    #[inline]
     pub fn tolerates_more(&mut self) -> bool {
         let Permit::Stranger { acts, .. } = self else { return true };
         *acts = acts.saturating_add(1);
@@ -95,6 +97,7 @@ impl Permit {
 }
 
 impl Grants {
+    #[inline(never)]
     fn allow(&self, act: Act<'_>) -> bool {
         match act {
             Act::Publish(topic) => self.publish.iter().any(|grant| grant.matches(topic)),
@@ -106,6 +109,7 @@ impl Grants {
 }
 
 #[cold]
+#[inline(never)]
 fn forbidden(act: Act<'_>) -> Rejection {
     let (doing, name) = match act {
         Act::Publish(topic) => ("publishing to", topic),

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::Grants;
 use crate::message::MOST_NAME_BYTES;
 use crate::protocol::Secret;
-use crate::reactor::text;
 use crate::server::Config;
 use crate::server::close_reason::CloseReason;
+use crate::text_file;
 use crate::topic::Pattern;
 
 /// How far an issuer's clock may be ahead of ours, for `nbf`.
@@ -140,7 +140,7 @@ impl TokenKeys {
         }
         for path in &config.token_public_key {
             let unusable = |why| format!("cannot use --token-public-key {}: {why}", path.display());
-            let pem = text::read_file(path).map_err(|why| unusable(why.to_string()))?;
+            let pem = text_file::read(path).map_err(|why| unusable(why.to_string()))?;
             for (key, algorithm) in public_keys(&pem).map_err(|why| unusable(why.into()))? {
                 keys.push((key, validation(algorithm, config)));
             }

@@ -84,20 +84,25 @@ impl Intake<'_> {
 
     /// Every message enters here, so nothing later can see what is redacted. One that is counted is
     /// answered with the number of subscriptions that match, ahead of any delivery.
-    #[inline]
+    #[inline(always)]
     pub fn publish_as(&mut self, message: Message<'_>, origin: Origin) -> Result<(), Rejection> {
         self.permit.check(Act::Publish(message.topic))?;
         if origin == Origin::Counted {
             // A subscriber gets each reply just before the delivery of its own message.
             self.bundle.answer(self.socket, self.subscription_count() == 0);
         }
+        self.add_message(message, origin);
+        self.waiting = Some(Waiting::Cluster);
+        Ok(())
+    }
+
+    #[inline]
+    fn add_message(&mut self, message: Message<'_>, origin: Origin) {
         let mut message = message;
         if let Some(redactor) = &self.node.redactor {
             message.payload = redactor.apply(message, &mut self.scratches.redacting, self.now);
         }
         self.bundle.publish(self.socket, message, origin);
-        self.waiting = Some(Waiting::Cluster);
-        Ok(())
     }
 
     /// Keeps what `publish` publishes only if it succeeds. It must do nothing else.

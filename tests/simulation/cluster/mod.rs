@@ -39,10 +39,14 @@ impl Trial {
         let mut random = Rng::with_seed(seed);
         let network_random = random.fork();
         let any = |_| {
-            random.choice([Roles::Both, Roles::Gateway, Roles::Gateway, Roles::Router]).unwrap()
+            random
+                .choice([Roles::GatewayAndRouter, Roles::Gateway, Roles::Gateway, Roles::Router])
+                .unwrap()
         };
-        let fabric =
-            Fabric::new([Roles::Both].into_iter().chain((1..workers).map(any)), network_random);
+        let fabric = Fabric::new(
+            [Roles::GatewayAndRouter].into_iter().chain((1..workers).map(any)),
+            network_random,
+        );
         (0..workers).for_each(|index| fabric.tell_members(index, true));
         Self { fabric, clients: Vec::new(), random, seed }
     }

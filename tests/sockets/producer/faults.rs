@@ -23,7 +23,7 @@ fn a_listed_worker_that_refuses_fails_each_publish_which_still_reaches_the_other
         roles: Roles::Router,
         tls: false,
     });
-    let absent = Member { id: NodeId(2), address, roles: Roles::Both, tls: false };
+    let absent = Member { id: NodeId(2), address, roles: Roles::GatewayAndRouter, tls: false };
     let (listing, producer) = (rig.list(absent.clone()), rig.producer());
     for number in 0..100 {
         expect_unconfirmed(producer.publish_json("a", number.to_string()).unwrap().wait(), &absent);

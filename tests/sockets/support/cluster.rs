@@ -142,7 +142,7 @@ impl Relay {
 
 /// Gives two workers that have clients: first as routers themselves, then as gateways of a third.
 pub fn in_both_shapes(change: fn(&mut Config), check: impl Fn(&TestServer, &TestServer)) {
-    for role in [Roles::Both, Roles::Gateway] {
+    for role in [Roles::GatewayAndRouter, Roles::Gateway] {
         let cluster = Cluster::start();
         let worker = |role| {
             cluster.worker_with(|config| {

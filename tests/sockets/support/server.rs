@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 
 use fanfare::internals::Stats;
-use fanfare::{Backend, Config, Handle, Server};
+use fanfare::{Config, Handle, IoBackend, Server};
 
 use super::{
     Certificate, Client, EventStream, KIB, NEVER, Redis, Response, Wire, http, numbered, wait_until,
@@ -86,7 +86,7 @@ pub fn config() -> Config {
     config.cores = Some(2);
     config.no_pin = true;
     // Not `Auto`, which would test mio twice where io_uring is forbidden.
-    config.backend = if cfg!(feature = "io-uring") { Backend::IoUring } else { Backend::Mio };
+    config.backend = if cfg!(feature = "io-uring") { IoBackend::IoUring } else { IoBackend::Mio };
     config
 }
 

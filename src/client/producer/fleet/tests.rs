@@ -39,8 +39,12 @@ impl Script {
     }
 
     fn list(&mut self, is_listed: bool) {
-        let member =
-            Member { id: WORKER, address: "worker:1".into(), roles: Roles::Both, tls: false };
+        let member = Member {
+            id: WORKER,
+            address: "worker:1".into(),
+            roles: Roles::GatewayAndRouter,
+            tls: false,
+        };
         self.fleet.set_members(Vec::from_iter(is_listed.then_some(member)), self.now);
     }
 

@@ -12,7 +12,7 @@ use crate::cluster::membership::Error;
 use crate::cluster::membership::url::{Login, Password};
 use crate::cluster::read_authorities;
 use crate::protocol::tls;
-use crate::reactor::text;
+use crate::text_file;
 
 /// Of one answer, or of all that one watch sends.
 const MOST_ANSWER_BYTES: u64 = 16 << 20;
@@ -115,7 +115,7 @@ fn password(login: &Login) -> Result<String, Trouble> {
     match &login.password {
         Password::Given(secret) => Ok(String::from_utf8_lossy(secret.reveal()).into_owned()),
         Password::File(path) => {
-            Ok(text::read_lines(path).map_err(Trouble::Password)?.swap_remove(0))
+            Ok(text_file::read_lines(path).map_err(Trouble::Password)?.swap_remove(0))
         }
     }
 }

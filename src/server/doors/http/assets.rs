@@ -1,6 +1,12 @@
 //! The console and the JavaScript client, which are built into the program.
 
-use crate::protocol::http::Manner;
+use std::sync::OnceLock;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use sha1::{Digest, Sha1};
+
+use crate::protocol::http::{Manner, Request, Status};
 
 /// They are public and the same for everyone, so any page may import the client. The console loads
 /// nothing from elsewhere, and no other page may frame it.
@@ -13,6 +19,7 @@ pub struct Asset {
     path: &'static str,
     content_type: &'static str,
     text: &'static str,
+    tag: OnceLock<String>,
 }
 
 /// `file` is from the root of the package. Without one, the path names it.
@@ -25,11 +32,12 @@ macro_rules! asset {
             path: $path,
             content_type: $content_type,
             text: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), $file)),
+            tag: OnceLock::new(),
         }
     };
 }
 
-static ASSETS: &[Asset] = &[
+static ASSETS: [Asset; 11] = [
     asset!("/", "text/html; charset=utf-8", "/console/index.html"),
     asset!("/fanfare.js", SCRIPT, "/clients/js/client.js"),
     asset!("/console/style.css", "text/css; charset=utf-8"),
@@ -48,7 +56,20 @@ impl Asset {
         ASSETS.iter().find(|asset| asset.path == path)
     }
 
-    pub fn write(&self, manner: &Manner, out: &mut Vec<u8>) {
-        manner.write_ok_with(HEADERS, self.content_type, self.text.as_bytes(), out);
+    /// Whether the client has it already. A proxy that compresses it makes its tag a weak one.
+    pub fn is_cached(&self, request: &Request<'_>) -> bool {
+        request.header_list("if-none-match").any(|tag| tag.ends_with(self.tag().as_bytes()))
+    }
+
+    pub fn write(&self, is_cached: bool, manner: &Manner, out: &mut Vec<u8>) {
+        let headers = format!("{HEADERS}ETag: {}\r\n", self.tag());
+        match is_cached {
+            true => manner.write_head(Status::NotModified, format_args!("{headers}"), out),
+            false => manner.write_ok_with(&headers, self.content_type, self.text.as_bytes(), out),
+        }
+    }
+
+    fn tag(&self) -> &str {
+        self.tag.get_or_init(|| format!("\"{}\"", URL_SAFE_NO_PAD.encode(Sha1::digest(self.text))))
     }
 }

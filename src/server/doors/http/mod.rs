@@ -1,6 +1,7 @@
 //! Where every connection on the web address begins. It answers requests in turn, until one of them
 //! opens a WebSocket or an event stream.
 
+mod admission;
 mod assets;
 mod body;
 mod call;

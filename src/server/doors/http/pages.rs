@@ -1,7 +1,7 @@
 //! What can be read with a plain `GET`.
 
 use super::assets::Asset;
-use crate::protocol::http::{Manner, Refusal};
+use crate::protocol::http::{Manner, Refusal, Request};
 use crate::server::Node;
 use crate::server::metrics::prometheus;
 use crate::server::node::Phase;
@@ -11,22 +11,25 @@ pub enum Page {
     Health,
     Readiness,
     Metrics,
-    Asset(&'static Asset),
+    Asset { asset: &'static Asset, is_cached: bool },
 }
 
 impl Page {
-    pub fn at(path: &str) -> Option<Self> {
-        Some(match path {
+    pub fn of(request: &Request<'_>) -> Option<Self> {
+        Some(match request.path {
             "/healthz" => Page::Health,
             "/readyz" => Page::Readiness,
             "/metrics" => Page::Metrics,
-            _ => Page::Asset(Asset::at(path)?),
+            path => {
+                let asset = Asset::at(path)?;
+                Page::Asset { asset, is_cached: asset.is_cached(request) }
+            }
         })
     }
 
     /// Whether it is so large that one read of requests for it would make megabytes.
     pub fn is_large(self) -> bool {
-        matches!(self, Page::Metrics | Page::Asset(_))
+        matches!(self, Page::Metrics | Page::Asset { .. })
     }
 
     pub fn write(self, node: &Node, manner: &Manner, out: &mut Vec<u8>) {
@@ -38,7 +41,7 @@ impl Page {
                 manner.write_refusal(&Refusal::unavailable(why), out);
             }
             Page::Health | Page::Readiness => manner.write_ok("text/plain", b"ok\n", out),
-            Page::Asset(asset) => asset.write(manner, out),
+            Page::Asset { asset, is_cached } => asset.write(is_cached, manner, out),
             Page::Metrics => {
                 manner.write_ok(prometheus::CONTENT_TYPE, prometheus::page(node).as_bytes(), out);
             }

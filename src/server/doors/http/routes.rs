@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode_str;
 
-use super::assets::Asset;
+use super::admission::{check_capacity, check_key, check_origin};
 use super::call::Call;
 use super::exchange::{Exchange, Task};
 use super::pages::Page;
@@ -12,8 +12,7 @@ use super::publish::Publish;
 use super::{refuse, upgrade};
 use crate::protocol::http::{Manner, Refusal, Request, Status};
 use crate::protocol::json::Rejection;
-use crate::protocol::{excerpt, websocket};
-use crate::server::access::{Act, origin};
+use crate::protocol::websocket;
 use crate::server::close_reason::CloseReason;
 use crate::server::doors::sse::SseDoor;
 use crate::server::doors::{Door, Intake};
@@ -30,7 +29,7 @@ pub fn answer(request: &Request<'_>, intake: &mut Intake<'_>) -> Result<Outcome,
     // Each request stands alone, since a proxy sends those of many on one connection.
     intake.sign_out(false);
     let mut manner = Manner::of(request);
-    let successor = check_room(request, &mut manner, intake)
+    let successor = check_capacity(request, &mut manner, intake)
         .and_then(|()| check_origin(request, &mut manner, intake))
         .and_then(|()| successor(request, &mut manner, intake));
     if let Some(succeeded) = successor.map_err(|why| refuse(&why, &mut manner, intake))? {
@@ -39,60 +38,6 @@ pub fn answer(request: &Request<'_>, intake: &mut Intake<'_>) -> Result<Outcome,
     let task = check_key(request, intake).and_then(|()| task(request));
     manner.keeps_alive &= intake.permit.tolerates_more() && intake.node.phase() < Phase::Closing;
     Exchange::begin(request, task, manner, intake).map(Outcome::Exchange)
-}
-
-fn check_room(
-    request: &Request<'_>,
-    manner: &mut Manner,
-    intake: &mut Intake<'_>,
-) -> Result<(), Refusal> {
-    if intake.admit() {
-        return Ok(());
-    }
-    // A full server is alive, and is the one that most needs watching.
-    manner.keeps_alive = false;
-    let is_watching =
-        matches!(request.path, "/healthz" | "/metrics") && !websocket::is_upgrade(request);
-    is_watching
-        .then_some(())
-        .ok_or(Refusal::unavailable("the server has all the connections it may"))
-}
-
-fn check_origin(
-    request: &Request<'_>,
-    manner: &mut Manner,
-    intake: &Intake<'_>,
-) -> Result<(), Refusal> {
-    let (Some(origin), config) = (request.header("origin"), &intake.node.config) else {
-        return Ok(());
-    };
-    if Asset::at(request.path).is_some() && !websocket::is_upgrade(request) {
-        return Ok(());
-    }
-    let is_own = request.header("host").is_some_and(|host| origin::is_own(origin, host));
-    let is_allowed =
-        origin::is_allowed(origin, &config.allow_origin) || is_own && config.has_auth();
-    if !is_allowed || origin.len() > origin::MOST_BYTES {
-        let message =
-            format!("origin {} is not allowed; list it with --allow-origin", excerpt(origin));
-        return Err(Refusal::new(Status::Forbidden, message));
-    }
-    manner.origin = Some(origin.into());
-    Ok(())
-}
-
-/// It comes before anything else is said of the request, or any of its body is kept.
-fn check_key(request: &Request<'_>, intake: &mut Intake<'_>) -> Result<(), Refusal> {
-    let is_guarded = request.path == "/metrics" || request.path.starts_with("/api/");
-    // A browser sends no credential with its preflight.
-    if !is_guarded || request.method == "OPTIONS" || intake.permit.allows(Act::Operate) {
-        return Ok(());
-    }
-    match request.bearer() {
-        Some(key) if intake.show_api_key(key) => Ok(()),
-        Some(_) => Err(Refusal::unauthorized("that is not an API key of this server")),
-        None => Err(Refusal::unauthorized("an API key is needed, as Authorization: Bearer KEY")),
-    }
 }
 
 fn successor(
@@ -118,7 +63,7 @@ fn successor(
 }
 
 fn task(request: &Request<'_>) -> Result<Task, Refusal> {
-    let page = Page::at(request.path);
+    let page = Page::of(request);
     let topic = request.path.strip_prefix("/api/publish/");
     let call = Call::in_path(request.path);
     let allow = match request.path {

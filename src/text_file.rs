@@ -19,7 +19,7 @@ pub fn decode<'a>(mut input: impl BufRead + 'a) -> io::Result<Box<dyn BufRead + 
     Ok(Box::new(BufReader::new(decoder)))
 }
 
-pub fn read_file(path: &Path) -> io::Result<String> {
+pub fn read(path: &Path) -> io::Result<String> {
     let (mut text, decoded) = (String::new(), decode(BufReader::new(File::open(path)?))?);
     match decoded.take(MOST_FILE_BYTES as u64).read_to_string(&mut text)? {
         MOST_FILE_BYTES => Err(io::Error::other("it is too large; is it the right file?")),
@@ -29,7 +29,7 @@ pub fn read_file(path: &Path) -> io::Result<String> {
 
 /// The lines of a file that are not blank, trimmed. There is at least one.
 pub fn read_lines(path: &Path) -> io::Result<Vec<String>> {
-    let text = read_file(path)?;
+    let text = read(path)?;
     let lines = text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty());
     let lines: Vec<String> = lines.map(Into::into).collect();
     if lines.is_empty() { Err(io::Error::other("it is empty")) } else { Ok(lines) }
