@@ -891,7 +891,7 @@ function encode(command) {
 function jsonBody(body) {
   check(
     isJsonValue(body ?? null),
-    "a body must be a JSON value: encode bytes as text, or publish them over HTTP",
+    "the body is not a JSON value: encode bytes as text, or publish them over HTTP",
   );
   return body ?? null;
 }

@@ -164,7 +164,7 @@ impl Batch {
         self.size_bytes
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add_message(&mut self, format: Format, encoded: Encoded<'_>) -> u32 {
         let span = self.arena.append(format as usize, [&encoded.header, encoded.body]);
         self.add_item(span, encoded.envelope)

@@ -172,7 +172,7 @@ impl Bundle {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn publish(&mut self, sender: u32, message: Message<'_>, origin: Origin) {
         for (index, name) in [message.topic, message.from].into_iter().enumerate() {
             let last = self.last_names[index];

@@ -117,7 +117,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Short numbers are written as arrays of a fixed size, which takes no call to copy.
-    #[inline]
+    #[inline(always)]
     fn number(&mut self, marker: u8, number: u64) -> &mut Self {
         let digit = |number: u64| b'0' + (number % 10) as u8;
         match number {

@@ -30,6 +30,8 @@ pub struct Grants {
     pub expires: Instant,
 }
 
+/// Every publish looks at it, and a tag of its own is quicker to read than a niche.
+#[repr(u8)]
 pub enum Permit {
     /// A backend or a link that has shown its key; or anyone, if the door asks for none.
     Full,
@@ -38,8 +40,8 @@ pub enum Permit {
     Shipper,
     /// It has yet to show a credential. Without a deadline, its door keeps the time.
     Stranger {
-        deadline: Option<Instant>,
         acts: u8,
+        deadline: Option<Instant>,
     },
 }
 

@@ -77,7 +77,7 @@ impl Intake<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn publish(&mut self, message: Message<'_>) -> Result<(), Rejection> {
         self.publish_as(message, Origin::Local)
     }
@@ -96,7 +96,7 @@ impl Intake<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_message(&mut self, message: Message<'_>, origin: Origin) {
         let mut message = message;
         if let Some(redactor) = &self.node.redactor {

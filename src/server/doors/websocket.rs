@@ -29,7 +29,7 @@ impl Client {
         Self { name, rate: Rate::default(), format }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn publish(
         &mut self,
         topic: &[u8],

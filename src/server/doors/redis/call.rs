@@ -80,8 +80,9 @@ impl<'a, 'i> Call<'a, 'i> {
         if arguments.len() == 0 {
             return Ok(());
         }
-        let mut rest = arguments.clone();
-        let command = commands::find(&mut rest).and_then(|command| self.check_context(command));
+        let (mut rest, is_stranger) = (arguments.clone(), !self.intake.permit.allows(Act::Operate));
+        let command =
+            commands::find(&mut rest).and_then(|command| self.check_context(command, is_stranger));
         match (command, &mut self.session.transaction) {
             (Ok(command), Some(_)) if command.is_queued() => self.queue(command, arguments),
             (Ok(command), _) => self.run(command, rest),
@@ -91,12 +92,14 @@ impl<'a, 'i> Call<'a, 'i> {
             }
         }
         self.send_reply();
-        match self.has_quit {
-            true => Err(CloseReason::Requested(None)),
-            false => {
-                self.intake.permit.tolerates_more().then_some(()).ok_or(CloseReason::TOO_FORWARD)
-            }
+        if self.has_quit || (is_stranger && !self.intake.permit.tolerates_more()) {
+            return Err(if self.has_quit {
+                CloseReason::Requested(None)
+            } else {
+                CloseReason::TOO_FORWARD
+            });
         }
+        Ok(())
     }
 
     #[inline]
@@ -141,8 +144,12 @@ impl<'a, 'i> Call<'a, 'i> {
     }
 
     #[inline]
-    fn check_context(&self, command: &'static Command) -> Result<&'static Command, String> {
-        if !self.intake.permit.allows(Act::Operate) && !command.is_for_strangers() {
+    fn check_context(
+        &self,
+        command: &'static Command,
+        is_stranger: bool,
+    ) -> Result<&'static Command, String> {
+        if is_stranger && !command.is_for_strangers() {
             let opening = if command.name == "exec" {
                 "EXECABORT Transaction discarded because of: "
             } else {
