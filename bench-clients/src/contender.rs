@@ -231,6 +231,8 @@ impl Contender {
         }
         if let Some(certificate) = certificate {
             certificate.give_to(&mut command);
+            // 10,000 handshakes in turn take most of a minute, in which no ping is answered.
+            command.arg("--ping-interval=10m");
         }
         command.args(&self.arguments);
         ServerProcess::start(command, announcement)

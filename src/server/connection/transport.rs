@@ -9,8 +9,8 @@ use crate::server::Core;
 use crate::server::close_reason::CloseReason;
 use crate::server::tunnels::Tunnel;
 
-/// A step of a handshake takes up to a millisecond, so a turn takes only 16 of them.
-const HANDSHAKE_COST_BYTES: usize = 16 << 10;
+/// A handshake takes about two milliseconds, nearly all in one step, so a turn takes only four steps.
+const HANDSHAKE_COST_BYTES: usize = 64 << 10;
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Core {
