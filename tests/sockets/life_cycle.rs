@@ -110,7 +110,7 @@ fn out_of_descriptors_the_server_rests_warns_once_and_then_accepts_again() {
         drop(crowd);
         wait_for("accepts to resume", || server.try_connect("/ws").ok()).expect_nothing_more();
         let log = server.program.stderr();
-        assert_eq!(log.lines().filter(|line| !line.contains("listening")).count(), 1, "{log}");
+        assert_eq!(log.lines().filter(|line| !line.contains(" INFO ")).count(), 1, "{log}");
     }
 }
 
