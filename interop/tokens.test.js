@@ -107,12 +107,13 @@ test("PyJWT reads what `fanfare token` makes", PATIENCE, async (t) => {
     ...["--client", "ann", "--subscribe", "chat.*", "--publish", "chat.a", "--send", "bob"],
     ...["--single", "--ttl", "10m", "--token-audience", "app", "--token-issuer", "login"],
   ]);
-  const [{ exp, ...claims }] = await pyjwt(t, "decode", [
+  const [{ iat, exp, ...claims }] = await pyjwt(t, "decode", [
     { jwt, key: SECRET, algorithms: ["HS256"], audience: "app", issuer: "login" },
   ]);
   const fanfare = { ...CLAIMS.fanfare, single: true };
   assert.deepEqual(claims, { sub: "ann", aud: "app", iss: "login", fanfare });
   assert.ok(exp >= before + 600 && exp <= Date.now() / 1000 + 601, `exp is ${exp}`);
+  assert.ok([600, 601].includes(exp - iat), `iat is ${iat}`);
 });
 
 for (const [name, kind, file, why] of /** @type {const} */ ([
