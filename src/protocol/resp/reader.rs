@@ -109,8 +109,20 @@ fn argument_end(input: &[u8], start: usize, limits: Limits) -> Result<Option<usi
 
 /// Reads a line such as `$12`, and returns the number and the line's length. The outer `None`
 /// means that it is malformed, and the inner that it is unfinished.
-#[inline]
+#[inline(always)]
 fn read_length(input: &[u8]) -> Option<Option<(usize, usize)>> {
+    let value = |digit: u8| usize::from(digit - b'0');
+    // Most have one digit or two, and each argument's is read twice.
+    match *input {
+        [_, ones @ b'0'..=b'9', b'\r', b'\n', ..] => Some(Some((value(ones), 4))),
+        [_, tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', ..] => {
+            Some(Some((10 * value(tens) + value(ones), 5)))
+        }
+        _ => read_any_length(input),
+    }
+}
+
+fn read_any_length(input: &[u8]) -> Option<Option<(usize, usize)>> {
     const MOST_DIGITS: usize = 18;
     let mut number = 0u64;
     for (at, &byte) in input.iter().enumerate().skip(1) {
@@ -226,6 +238,18 @@ mod tests {
             ("'a'b\n", "unbalanced quotes in request"),
         ] {
             check(format!("ok\n{input}").as_bytes(), &["ok"], Some(violation));
+        }
+    }
+
+    #[test]
+    fn short_lengths_are_read_as_any_other() {
+        let bytes = b"/019:\r\n";
+        for len in 0..=5 {
+            for number in 0..bytes.len().pow(len) {
+                let byte = |place| bytes[number / bytes.len().pow(place) % bytes.len()];
+                let line: Vec<u8> = [b'$'].into_iter().chain((0..len).map(byte)).collect();
+                assert_eq!(read_length(&line), read_any_length(&line), "{}", line.escape_ascii());
+            }
         }
     }
 
