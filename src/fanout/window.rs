@@ -53,7 +53,9 @@ impl Window {
     pub fn note_writes(&mut self, writes: usize, time: Range<Instant>) {
         let (writes, took) = (writes as u32, time.end - time.start);
         self.last_writes = Some(time);
-        let total = self.write_cost * WRITES_REMEMBERED + took.min(HIGHEST_WRITE_COST * writes);
+        // A stall looks like a sudden rise, and believing it would delay the next flushes too.
+        let credible = (self.write_cost * 3 / 2).clamp(FIRST_WRITE_COST, HIGHEST_WRITE_COST);
+        let total = self.write_cost * WRITES_REMEMBERED + took.min(credible * writes);
         self.write_cost = total / (WRITES_REMEMBERED + writes);
     }
 
@@ -141,6 +143,27 @@ mod tests {
     fn sparse_messages_wait_for_less_than_their_flush_costs() {
         let waits = waits(MAX_DELAY, 100, 20, Duration::from_millis(100));
         assert!(waits.iter().all(|&wait| wait < FIRST_WRITE_COST * 100), "{waits:?}");
+    }
+
+    /// The hold for 100 sockets, after flushes to as many whose writes each took these microseconds.
+    fn hold_after(costs: impl IntoIterator<Item = u64>) -> Duration {
+        let (mut window, now) = (Window::new(MAX_DELAY), Instant::now());
+        for cost in costs {
+            window.note_writes(100, now..now + Duration::from_micros(100 * cost));
+        }
+        window.hold(100)
+    }
+
+    #[test]
+    fn one_stalled_flush_hardly_lengthens_the_hold() {
+        let (usual, stalled) = (hold_after([8; 20]), hold_after([8; 20].into_iter().chain([500])));
+        assert!(stalled < usual * 6 / 5, "{usual:?} became {stalled:?}");
+    }
+
+    #[test]
+    fn a_lasting_rise_in_the_cost_of_writes_is_followed() {
+        let hold = hold_after([0; 100].into_iter().chain([20; 30]));
+        assert!(hold.abs_diff(Duration::from_millis(5)) < Duration::from_micros(50), "{hold:?}");
     }
 
     #[test]
