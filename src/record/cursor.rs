@@ -222,7 +222,7 @@ impl<'a> Cursor<'a> for MsgpackCursor<'a> {
 
     #[inline(always)]
     fn key(&mut self) -> Result<Text<'a>, Error> {
-        next_key(&mut self.rest).map_err(Error::of_msgpack)
+        next_key(&mut self.rest, 0).map_err(Error::of_msgpack)
     }
 
     fn write_json(value: &[u8], out: &mut Vec<u8>) {

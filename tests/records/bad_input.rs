@@ -41,6 +41,20 @@ fn nesting_stops_at_128() {
 }
 
 #[test]
+fn nesting_within_a_key_adds_to_that_around_it() {
+    for (in_key, is_allowed) in [(27, true), (28, false)] {
+        let bytes = [vec![0x91; 100], vec![0x81], vec![0x91; in_key], vec![1, 2]].concat();
+        let refusal = (!is_allowed).then_some(msgpack::Error::TooDeep);
+        assert_eq!(msgpack::validate(&bytes).err(), refusal);
+        assert_eq!(Measurer::default().measure(&bytes, usize::MAX).err(), refusal);
+        assert_eq!(Record::from_msgpack(&bytes).value().is_ok(), is_allowed);
+        let mut form = Vec::new();
+        msgpack::write_json(&bytes, &mut form);
+        assert_eq!(form != b"null", is_allowed);
+    }
+}
+
+#[test]
 fn a_claim_is_refused_without_allocating_for_it() {
     for marker in [0xc6, 0xc9, 0xdb, 0xdd, 0xdf] {
         let claim = [marker, 0xff, 0xff, 0xff, 0xff, 0x01];

@@ -11,7 +11,13 @@ pub fn validate(mut bytes: &[u8]) -> Result<(), Error> {
 /// Checks and takes the first value. After an error, `input` is as it was.
 #[inline(always)]
 pub fn split_value<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], Error> {
-    let rest = after_value(input, 0)?;
+    split_nested(input, 0)
+}
+
+/// The same, for a value that lies within `depth` containers.
+#[inline(always)]
+pub(super) fn split_nested<'a>(input: &mut &'a [u8], depth: u32) -> Result<&'a [u8], Error> {
+    let rest = after_value(input, depth)?;
     let value = &input[..input.len() - rest.len()];
     *input = rest;
     Ok(value)

@@ -1,7 +1,8 @@
 //! What each MessagePack value is in JSON. Conversion, filters and redaction all read it from here,
 //! so they cannot disagree.
 
-use super::{Error, MOST_NESTING, Token, next_token, split_value};
+use super::extent::split_nested;
+use super::{Error, MOST_NESTING, Token, next_token};
 use crate::record::text::Text;
 
 pub const FLOAT_32: u8 = 0xca;
@@ -41,7 +42,7 @@ fn write_value(input: &mut &[u8], depth: u32, out: &mut Vec<u8>) -> Result<(), E
             out.push(b',');
         }
         if opener == b'{' {
-            next_key(input)?.write_quoted(out);
+            next_key(input, depth + 1)?.write_quoted(out);
             out.push(b':');
         }
         write_value(input, depth + 1, out)?;
@@ -89,11 +90,11 @@ pub fn next_form<'a>(input: &mut &'a [u8]) -> Result<Form<'a>, Error> {
     })
 }
 
-/// Takes a whole key, of any type.
+/// Takes a whole key, of any type, that lies within `depth` containers.
 #[inline(always)]
-pub fn next_key<'a>(input: &mut &'a [u8]) -> Result<Text<'a>, Error> {
+pub fn next_key<'a>(input: &mut &'a [u8], depth: u32) -> Result<Text<'a>, Error> {
     let is_short_string = matches!(input.first(), Some(0xa0..=0xbf));
-    let key = split_value(input)?;
+    let key = split_nested(input, depth)?;
     if is_short_string { Ok(Text::Lossy(&key[1..])) } else { unusual_key(key) }
 }
 
