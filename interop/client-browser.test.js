@@ -49,6 +49,18 @@ async function openPage(t, address, { name, getToken, isOwnPage }) {
   return { events, say };
 }
 
+test("/fanfare.js stands alone, and exports only the public names", PATIENCE, async (t) => {
+  const { address } = await startServer(t);
+  const page = await browser.openPage();
+  t.after(() => page.close());
+  const names = await page.evaluate(async (url) => {
+    // Nothing relative can be imported from a blob.
+    const copy = URL.createObjectURL(await (await fetch(url)).blob());
+    return Object.keys(await import(copy));
+  }, `http://${address}/fanfare.js`);
+  assert.deepEqual(names, ["Client", "FanfareError", "connect"]);
+});
+
 test("two pages exchange messages, before and after a restart", PATIENCE, async (t) => {
   const server = await startRestartable(t);
   const [ann, bob] = await Promise.all([

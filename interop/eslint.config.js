@@ -4,7 +4,7 @@ import js from "@eslint/js";
 import globals from "globals";
 
 const BROWSER = ["**/*.page.js", "console/**/*.js"];
-const ANYWHERE = ["clients/js/client.js"];
+const ANYWHERE = ["clients/js/client.js", "clients/js/client/*.js"];
 
 export default [
   { ignores: ["target/"] },

@@ -7,8 +7,18 @@ use crate::support::credentials::with_auth;
 use crate::support::http::head;
 use crate::support::*;
 
+/// The entry and then every module in `folder`, less all imports and the modules' `export`.
+fn with_modules(mut entry: String, folder: &Path) -> String {
+    let mut modules = Vec::from_iter(fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()));
+    modules.sort();
+    for module in modules {
+        entry += &fs::read_to_string(module).unwrap().replace("\nexport ", "\n");
+    }
+    entry.split_inclusive('\n').filter(|line| !line.starts_with("import ")).collect()
+}
+
 #[test]
-fn every_file_is_served_as_it_is_to_anyone_from_any_origin() {
+fn every_file_is_served_whole_to_anyone_from_any_origin() {
     let (server, root) = (TestServer::with(with_auth), Path::new(env!("CARGO_MANIFEST_DIR")));
     let names = fs::read_dir(root.join("console")).unwrap().map(|it| it.unwrap().file_name());
     let files = names.map(|name| format!("console/{}", name.display()));
@@ -24,7 +34,11 @@ fn every_file_is_served_as_it_is_to_anyone_from_any_origin() {
         };
         let response =
             server.ask(head(&format!("GET /{path}"), "Origin: https://other.example\r\n"));
-        assert!(response.body == fs::read_to_string(root.join(&file)).unwrap(), "{file}");
+        let mut source = fs::read_to_string(root.join(&file)).unwrap();
+        if path == "fanfare.js" {
+            source = with_modules(source, &root.join("clients/js/client"));
+        }
+        assert!(response.body == source, "{file}");
         assert!(response.header("content-type").unwrap().starts_with(content_type), "{file}");
         assert_eq!(response.header("access-control-allow-origin"), Some("*"));
         for (tag, status) in [(response.header("etag").unwrap(), 304), ("\"older\"", 200)] {

@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use sha1::{Digest, Sha1};
 
+use super::client_script;
 use crate::protocol::http::{Manner, Request, Status};
 
 /// They are public and the same for everyone, so any page may import the client. The console loads
@@ -18,7 +19,7 @@ const SCRIPT: &str = "text/javascript; charset=utf-8";
 pub struct Asset {
     path: &'static str,
     content_type: &'static str,
-    text: &'static str,
+    text: fn() -> &'static str,
     tag: OnceLock<String>,
 }
 
@@ -28,18 +29,15 @@ macro_rules! asset {
         asset!($path, $content_type, $path)
     };
     ($path:literal, $content_type:expr, $file:literal) => {
-        Asset {
-            path: $path,
-            content_type: $content_type,
-            text: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), $file)),
-            tag: OnceLock::new(),
-        }
+        Asset::new($path, $content_type, || {
+            include_str!(concat!(env!("CARGO_MANIFEST_DIR"), $file))
+        })
     };
 }
 
 static ASSETS: [Asset; 11] = [
     asset!("/", "text/html; charset=utf-8", "/console/index.html"),
-    asset!("/fanfare.js", SCRIPT, "/clients/js/client.js"),
+    Asset::new("/fanfare.js", SCRIPT, client_script::text),
     asset!("/console/style.css", "text/css; charset=utf-8"),
     asset!("/console/icon.svg", "image/svg+xml"),
     asset!("/console/charts.js", SCRIPT),
@@ -52,6 +50,14 @@ static ASSETS: [Asset; 11] = [
 ];
 
 impl Asset {
+    const fn new(
+        path: &'static str,
+        content_type: &'static str,
+        text: fn() -> &'static str,
+    ) -> Self {
+        Self { path, content_type, text, tag: OnceLock::new() }
+    }
+
     pub fn at(path: &str) -> Option<&'static Self> {
         ASSETS.iter().find(|asset| asset.path == path)
     }
@@ -65,11 +71,14 @@ impl Asset {
         let headers = format!("{HEADERS}ETag: {}\r\n", self.tag());
         match is_cached {
             true => manner.write_head(Status::NotModified, format_args!("{headers}"), out),
-            false => manner.write_ok_with(&headers, self.content_type, self.text.as_bytes(), out),
+            false => {
+                manner.write_ok_with(&headers, self.content_type, (self.text)().as_bytes(), out)
+            }
         }
     }
 
     fn tag(&self) -> &str {
-        self.tag.get_or_init(|| format!("\"{}\"", URL_SAFE_NO_PAD.encode(Sha1::digest(self.text))))
+        self.tag
+            .get_or_init(|| format!("\"{}\"", URL_SAFE_NO_PAD.encode(Sha1::digest((self.text)()))))
     }
 }

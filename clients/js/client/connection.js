@@ -1,0 +1,193 @@
+import { FanfareError, closedError, ignore, messageOf, serverError } from "./errors.js";
+import { ATTEMPT_TIMEOUT_MS, within } from "./timing.js";
+import { CLOSE_UNAUTHORIZED, encode, unpack } from "./wire.js";
+
+/** @import { Timer } from "./timing.js" */
+/** @import { Item } from "./wire.js" */
+
+/** How long `close` waits for the confirms of earlier publishes. */
+const CLOSE_TIMEOUT_MS = 2_000;
+/** A ping gets two intervals, so that one stall of our own event loop is not taken for a death. */
+const MOST_SILENT_INTERVALS = 3;
+const MOST_UNANSWERED_COMMANDS = 65_536;
+const MOST_UNSENT_BYTES = 16 * 1024 * 1024;
+
+/** @typedef {(error: FanfareError | undefined, answer?: Item) => void} OnAnswer */
+
+/** One WebSocket, from opening to its end: signing in, packs, answers and pings. */
+export class Connection {
+  /** Whether it has signed in, and not ended. */
+  isReady = false;
+  /** @type {FanfareError | undefined} Why it ended. */
+  failure;
+  /** @type {{ length: number, sub?: string }} The longest command so far, and any pattern of it. */
+  longest = { length: 0 };
+  /** @type {Promise<void>} */
+  ready;
+  /** @type {Promise<FanfareError>} */
+  ended;
+  /** @type {(error: FanfareError) => void} */
+  #onEnd = ignore;
+  #onItem;
+  /** @type {WebSocket & { terminate?: () => void }} */
+  #socket;
+  /** @type {Map<number, OnAnswer>} */
+  #unanswered = new Map();
+  #lastId = 0;
+  #silentIntervals = 0;
+  #lastUnsentBytes = 0;
+  /** @type {Timer | undefined} The limit on opening, and then the pulse. */
+  #timer;
+
+  /**
+   * @param {string} url
+   * @param {{ WebSocket: new (url: string) => any, pingIntervalMs: number }} options
+   * @param {string | undefined} token
+   * @param {(item: Item) => void} onItem Gets all but answers.
+   */
+  constructor(url, { WebSocket, pingIntervalMs }, token, onItem) {
+    /** @param {string} reason */
+    const unreachable = (reason) =>
+      new FanfareError("unreachable", `cannot connect to ${url.split("?")[0]}: ${reason}`);
+    try {
+      this.#socket = new WebSocket(url);
+    } catch (error) {
+      throw unreachable(messageOf(error));
+    }
+    this.#onItem = onItem;
+    this.ended = new Promise((resolve) => (this.#onEnd = resolve));
+    this.#timer = setTimeout(
+      () => this.#end(unreachable("it does not answer")),
+      ATTEMPT_TIMEOUT_MS,
+    );
+    this.#socket.onmessage = ({ data }) => this.#receive(data);
+    this.#socket.onclose = ({ code, reason }) => this.#end(closeError(code, reason, token));
+    this.#socket.onerror = (/** @type {Event & { message?: string }} */ { message }) => {
+      // A browser keeps the cause from scripts.
+      const guess = "is the server running, and does it allow this origin (--allow-origin)?";
+      this.#end(unreachable(message || guess));
+    };
+    this.ready = new Promise((resolve, reject) => {
+      this.ended.then(reject);
+      this.#socket.onopen = () => {
+        // From now on the close that follows an error says more.
+        this.#socket.onerror = ignore;
+        // Without a token, a ping finds out whether the server wants one.
+        this.command(token ? { token } : { ping: true }, (error) => {
+          if (error) return this.#end(error);
+          clearTimeout(this.#timer);
+          this.#timer = setInterval(() => this.#checkPulse(), pingIntervalMs);
+          this.isReady = true;
+          resolve();
+        });
+      };
+    });
+  }
+
+  /** Throws if the server is too far behind to be given more. */
+  checkRoom() {
+    const isFull = this.#unanswered.size >= MOST_UNANSWERED_COMMANDS;
+    if (isFull || this.#socket.bufferedAmount >= MOST_UNSENT_BYTES) {
+      throw new FanfareError("overloaded", "not sent, because too much is waiting for the server");
+    }
+  }
+
+  /**
+   * Sends what has no answer, unless the connection has ended.
+   * @param {Record<string, any>} command
+   */
+  tell(command) {
+    if (this.failure) return;
+    const text = encode(command);
+    if (text.length > this.longest.length) this.longest = { length: text.length, sub: command.sub };
+    this.#socket.send(text);
+  }
+
+  /**
+   * @param {object} command
+   * @param {OnAnswer} onAnswer Called once, before the next item is looked at.
+   */
+  command(command, onAnswer) {
+    if (this.failure) return queueMicrotask(() => onAnswer(this.failure));
+    const id = ++this.#lastId;
+    // The id goes first, so that the server has it even if it cannot read the rest.
+    this.tell({ id, ...command });
+    this.#unanswered.set(id, onAnswer);
+  }
+
+  /**
+   * @param {object} command
+   * @returns {Promise<Item>}
+   */
+  ask(command) {
+    return new Promise((resolve, reject) => {
+      this.command(command, (error, answer) => (answer ? resolve(answer) : reject(error)));
+    });
+  }
+
+  async close() {
+    // Answers keep their order, so this one follows every confirm.
+    if (this.isReady) await within(CLOSE_TIMEOUT_MS, this.ask({ ping: true })).catch(ignore);
+    this.#end(closedError());
+  }
+
+  /** @param {unknown} data */
+  #receive(data) {
+    this.#silentIntervals = 0;
+    const items = unpack(data);
+    if (!items) return this.#end(new FanfareError("disconnected", "that is not a Fanfare server"));
+    for (const item of items) {
+      if (this.failure) return;
+      if (item.id === undefined) {
+        this.#onItem(item);
+        continue;
+      }
+      const onAnswer = this.#unanswered.get(item.id);
+      this.#unanswered.delete(item.id);
+      if (item.error) onAnswer?.(serverError(item.error));
+      else onAnswer?.(undefined, item);
+    }
+  }
+
+  #checkPulse() {
+    // A ping may be stuck behind a long upload, whose progress is as good a sign of life.
+    const unsentBytes = this.#socket.bufferedAmount;
+    if (unsentBytes < this.#lastUnsentBytes) this.#silentIntervals = 0;
+    this.#lastUnsentBytes = unsentBytes;
+    const silentIntervals = this.#silentIntervals++;
+    if (silentIntervals === 1) this.command({ ping: true }, ignore);
+    if (silentIntervals < MOST_SILENT_INTERVALS) return;
+    this.#end(new FanfareError("disconnected", "the server did not answer a ping"));
+  }
+
+  /** @param {FanfareError} error */
+  #end(error) {
+    if (this.failure) return;
+    this.failure = error;
+    this.isReady = false;
+    clearTimeout(this.#timer);
+    // Nothing waits for the closing handshake, which a dead peer would never finish.
+    this.#socket.close(1000);
+    this.#socket.terminate?.();
+    // Whatever the cause, it must not make a command that was sent look as if it was refused.
+    const { code, message, closeCode } = error;
+    const lost =
+      code === "closed" ? error : new FanfareError("disconnected", message, { closeCode });
+    for (const onAnswer of this.#unanswered.values()) onAnswer(lost);
+    this.#unanswered.clear();
+    this.#onEnd(error);
+  }
+}
+
+/**
+ * @param {number} closeCode
+ * @param {string} reason
+ * @param {string | undefined} token
+ */
+function closeError(closeCode, reason, token) {
+  const message = `the connection closed with ${closeCode}${reason ? `: ${reason}` : ""}`;
+  if (closeCode !== CLOSE_UNAUTHORIZED)
+    return new FanfareError("disconnected", message, { closeCode });
+  const remedy = token ? "" : " (pass `getToken` to `connect`)";
+  return new FanfareError("unauthorized", message + remedy, { closeCode });
+}
