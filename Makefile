@@ -93,7 +93,8 @@ interop: need-cargo $(NODE_MODULES) ## Install outside programs and check agains
 	cargo build --locked --workspace --bin fanfare --test vectors --features '$(FEATURES)'
 	node --test --test-concurrency=2 --test-reporter=spec $(CHECKS)
 
-compat: need-cargo need-node ## Build the release, and run its workers, producers and client against today's
+compat: need-cargo $(NODE_MODULES) ## Build the release, and run its workers, producers and client against today's
+	interop/install.sh "$(TARGET)/interop" redis
 	interop/release/build.sh $(RELEASED_COMMIT) "$(TARGET)/compat"
 	cargo build --locked --workspace --bin fanfare --test vectors --features '$(FEATURES)'
 	node --test --test-reporter=spec interop/release/release.test.js

@@ -78,11 +78,12 @@ async function startMaster(t, version) {
 }
 
 /**
- * Waits until each worker has a link to every other, and one from it.
+ * Waits until each worker has a link to every other, one from it, and one from each producer.
  * @param {{ address: string, program: Program }[]} workers
  */
-async function linked(workers) {
-  const wanted = ["in", "out"].map((direction) => `fanfare_links{direction="${direction}"} ${workers.length - 1}\n`);
+async function linked(workers, producers = 0) {
+  const others = workers.length - 1;
+  const wanted = [`fanfare_links{direction="in"} ${others + producers}\n`, `fanfare_links{direction="out"} ${others}\n`];
   for (const { address, program } of workers) {
     for (;;) {
       program.assertRunning();
@@ -323,7 +324,7 @@ test("kept publishes are refused while a released worker is in the cluster", PAT
   assert.ok((await producer.publish("chat.a", 1, {}))?.pos);
 
   const released = await startServer(t, RELEASED, flags);
-  await linked([worker, released]);
+  await linked([worker, released], 1);
   const messages = inbox();
   await (await connect(t, RELEASED, released.url)).subscribe(">", messages.handler);
   await assert.rejects(producer.publish("chat.a", 2), { code: "not_stored", message: /does not use the store/ });
