@@ -6,7 +6,7 @@ use fanfare::internals::protocol::http::{
 };
 use fanfare::internals::protocol::websocket::WebSocketHandshake;
 use fanfare::internals::{Leftover, Pool};
-use fanfare_fuzz::input::{random_of, same_however_split, stretched};
+use fanfare_fuzz::input::{assert_charged_for, random_of, same_however_split, stretched};
 use fanfare_fuzz::values::assert_json;
 
 const MAX_HEAD_BYTES: usize = 32 << 10;
@@ -56,7 +56,8 @@ fn serve(reads: &[&[u8]]) -> (Vec<Exchange>, Option<HttpError>) {
     for read in reads {
         match leftover.feed(read, &pool, |input| connection.read(input).map(|()| input.len())) {
             Ok(left_bytes) => {
-                assert!(left_bytes < MAX_HEAD_BYTES && pool.used() <= 2 * left_bytes)
+                assert!(left_bytes < MAX_HEAD_BYTES);
+                assert_charged_for(&pool, left_bytes);
             }
             Err(refusal) => return (connection.exchanges, Some(refusal)),
         }

@@ -13,7 +13,7 @@ use fanfare::internals::protocol::link::{
     StoreOutcome,
 };
 use fanfare::internals::{Leftover, Pool};
-use fanfare_fuzz::input::same_however_split;
+use fanfare_fuzz::input::{assert_charged_for, same_however_split};
 use fanfare_fuzz::values::assert_json;
 
 const MAX_MESSAGE: usize = 200;
@@ -188,7 +188,8 @@ fn shake_hands(
         if outcome != Ok(None) {
             return (outcome, sent);
         }
-        assert!(pool.used() < 2 * (PREFIX_BYTES + MAX_PROOF_FRAME_BYTES));
+        assert!(leftover.bytes().len() < PREFIX_BYTES + MAX_PROOF_FRAME_BYTES);
+        assert_charged_for(&pool, leftover.bytes().len());
     }
     (Ok(None), sent)
 }

@@ -4,7 +4,7 @@
 use fanfare::internals::protocol::Violation;
 use fanfare::internals::protocol::resp::{CommandLimits, CommandReader, Version, Writer};
 use fanfare::internals::{Leftover, Pool};
-use fanfare_fuzz::input::{same_however_split, stretched};
+use fanfare_fuzz::input::{assert_charged_for, same_however_split, stretched};
 
 const MAX_INLINE_BYTES: usize = 64 << 10;
 /// A length that is still arriving: its marker, 18 digits and a carriage return.
@@ -61,7 +61,7 @@ fn read(reads: &[&[u8]], limits: CommandLimits) -> (Vec<Command>, Option<Violati
             Ok(input.len())
         });
         match outcome {
-            Ok(left_bytes) => assert!(pool.used() <= 2 * left_bytes),
+            Ok(left_bytes) => assert_charged_for(&pool, left_bytes),
             Err(violation) => return (commands, violation),
         }
     }

@@ -4,6 +4,17 @@ use std::borrow::Cow;
 use std::fmt::Debug;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use fanfare::internals::Pool;
+
+/// Requires that the pool is charged for little more than the unparsed bytes, and for nothing
+/// when there are none.
+pub fn assert_charged_for(pool: &Pool, left_bytes: usize) {
+    // The box that holds the buffer, and what the allocator adds to both.
+    const OVERHEAD_BYTES: usize = 128;
+    let most = if left_bytes == 0 { 0 } else { 2 * left_bytes + OVERHEAD_BYTES };
+    assert!((left_bytes..=most).contains(&pool.used()), "{} for {left_bytes}", pool.used());
+}
+
 /// Requires the same outcome from `stream` in one read, in tiny reads and in uneven ones.
 pub fn same_however_split<T: PartialEq + Debug>(stream: &[u8], read: impl Fn(&[&[u8]]) -> T) -> T {
     // Single bytes would take most of the time for a long stream.

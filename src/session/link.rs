@@ -34,10 +34,6 @@ impl<'a> Session<'a> {
     #[inline(always)]
     pub fn publish_from_link(&mut self, message: Message<'_>) -> Result<(), Rejection> {
         self.check_publish(message.topic)?;
-        // Subscribers are sent a position as it is, and would resume from it.
-        if message.header.get(HeaderField::Position).is_some() {
-            return Err(Rejection::bad_request("only the journal gives a message a position"));
-        }
         // The source does not keep this topic, so the message is delivered without being kept.
         if self.is_kept(&message) {
             self.node.cluster.count_dispute();

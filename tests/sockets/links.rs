@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
-use fanfare::internals::protocol::link::Command;
+use fanfare::internals::protocol::link::{Command, Frame, HeaderKey};
 
 use crate::support::command::delivery;
 use crate::support::{
@@ -37,8 +37,14 @@ fn a_bad_link_is_dropped_alone_with_a_log_line_that_says_why() {
     worker.program.wait_for_log("wrong cluster key");
     let mut overlong = link_message(0, b"");
     overlong[4] += 1;
+    let with_header = |command, header: &[u8]| {
+        let (frame, mut bytes) = (Frame::new(command, b"x"), Vec::new());
+        frame.with(HeaderKey::Topic, &b"t"[..]).with(HeaderKey::Header, header).write(&mut bytes);
+        bytes
+    };
     for (has_shaken_hands, input, why) in [
         (false, b"GET / HTTP/1.1\r\n".to_vec(), "does not speak the link protocol"),
+        (false, b"\x16".to_vec(), "it speaks TLS"),
         (false, b"FANFARE\x02".to_vec(), "unknown link version 2"),
         (false, b"FANF".to_vec(), "handshake took too long"),
         (
@@ -53,6 +59,9 @@ fn a_bad_link_is_dropped_alone_with_a_log_line_that_says_why() {
         (true, link_message(1, b"{"), "malformed JSON"),
         (true, link_message(2, &[0xFF]), "not UTF-8"),
         (true, link_frame(Command::Message, b""), "topic is missing"),
+        (true, with_header(Command::Message, b"\x01\x01\""), "only the journal gives"),
+        (true, with_header(Command::Store, b"\x01\x01\""), "gives a message a position"),
+        (true, with_header(Command::Message, b"\x05\x01\xFF"), "id is not UTF-8"),
         (true, link_frame(Command::Forward, b""), "unknown type 0"),
         (true, link_frame(Command::Batch, &link_frame(Command::Batch, b"")), "only whole FORWARDs"),
         (true, link_frame(Command::Credit, &[0; 8]), "Credit frame is out of place"),

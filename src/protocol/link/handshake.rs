@@ -7,8 +7,8 @@ use super::{Command, FieldReader, Frame, HeaderKey, Keeping, LinkError, NodeId};
 use crate::protocol::Secret;
 
 const MAGIC: &[u8] = b"FANFARE";
-/// How the first record of a TLS client begins.
-const TLS_HANDSHAKE: &[u8] = &[22, 3];
+/// The first byte that a TLS client sends.
+const TLS_HANDSHAKE: u8 = 22;
 const VERSION: u8 = 1;
 const GREETING_BYTES: usize = 36;
 const PROOF_BYTES: usize = 32;
@@ -94,7 +94,7 @@ impl Greeting {
     /// Splits a greeting off `input`. Another protocol or version is refused at its first wrong
     /// byte.
     fn parse(input: &mut &[u8]) -> Result<Option<(Self, [u8; GREETING_BYTES])>, LinkError> {
-        if input.starts_with(TLS_HANDSHAKE) {
+        if input.first() == Some(&TLS_HANDSHAKE) {
             return Err(LinkError::new("it speaks TLS, and this address does not"));
         }
         if input.iter().zip(MAGIC).any(|(found, expected)| found != expected) {

@@ -41,6 +41,10 @@ pub fn read_message<'a>(frame: &Frame<'a>, max_message: usize) -> Result<Message
 }
 
 fn check_header(header: MessageHeader<'_>) -> Result<(), LinkError> {
+    // Subscribers are sent a position as it is, and would resume from it.
+    if header.get(HeaderField::Position).is_some() {
+        return Err(LinkError::new("only the journal gives a message a position"));
+    }
     let checked = header.get(HeaderField::Event).map(check_event).transpose();
     checked.map_err(|error| LinkError::new(error.message))?;
     let user = header.get(HeaderField::User).map(str::from_utf8).transpose();
