@@ -110,7 +110,7 @@ impl<'a> ValueCursor<'a> for JsonCursor<'a> {
 
     #[inline(always)]
     fn skip(&mut self) -> Result<&'a [u8], Error> {
-        self.0.plain_string(b"").map_or_else(|| self.0.value().map_err(Error::from_json), Ok)
+        self.0.string_or_other_value().map_err(Error::from_json)
     }
 
     fn scalar(&mut self) -> Result<Option<Scalar<'a>>, Error> {

@@ -103,6 +103,12 @@ impl<'a> Scanner<'a> {
         Some(&rest[..len + 2])
     }
 
+    /// Does what [`value`](Self::value) does, but is quicker if the value is a plain string.
+    #[inline(always)]
+    pub fn string_or_other_value(&mut self) -> Result<&'a [u8], SyntaxError> {
+        self.plain_string(b"").map_or_else(|| self.value(), Ok)
+    }
+
     /// Moves past `bytes` if they come exactly here, and returns true if it did.
     #[inline(always)]
     pub fn accept_exactly<const N: usize>(&mut self, bytes: &[u8; N]) -> bool {

@@ -170,7 +170,10 @@ impl<'a> UnusedMembers<'_, 'a> {
                     header: fields::header(self.take(Key::Idempotency), self.take(Key::Event))?,
                 }
             }
-            Key::To => self.call(id, fields::string("to", value, scratch)?)?,
+            Key::To => {
+                let to = fields::string("to", value, scratch)?;
+                call(id, to, self.take(Key::Body), self.take(Key::Timeout))?
+            }
             Key::Oid => self.answer(value)?,
             Key::Sub => {
                 let view =
@@ -231,23 +234,6 @@ impl<'a> UnusedMembers<'_, 'a> {
         }
     }
 
-    fn call(&mut self, id: Option<&'a [u8]>, to: &'a [u8]) -> Result<CommandKind<'a>, Rejection> {
-        fields::check_client_name(to)?;
-        let body = self.take(Key::Body);
-        let body = body.ok_or_else(|| Rejection::bad_request("\"to\" needs a body in \"b\""))?;
-        match (id, self.take(Key::Timeout)) {
-            (Some(id), _) if id.len() > MAX_REQUEST_ID_BYTES => Err(Rejection::bad_request(
-                format!("a request's \"id\" is over {MAX_REQUEST_ID_BYTES} bytes"),
-            )),
-            (Some(id), timeout) => {
-                let timeout = timeout.map_or(Ok(Duration::MAX), timeout_ms)?;
-                Ok(CommandKind::Request { id, to, body, timeout })
-            }
-            (None, None) => Ok(CommandKind::OneWay { to, body }),
-            (None, Some(_)) => Err(Rejection::bad_request("\"timeout_ms\" needs an \"id\"")),
-        }
-    }
-
     fn answer(&mut self, oid: &[u8]) -> Result<CommandKind<'a>, Rejection> {
         let oid = whole_number("oid", oid)?;
         // Libraries that write out every field send a null in the one that is unused.
@@ -292,6 +278,29 @@ pub fn selection_as_json(paths: &str) -> String {
 fn view(filter: Option<&[u8]>, select: Option<&[u8]>) -> Result<Option<Arc<View>>, Rejection> {
     let view = filter.or(select).map(|_| View::parse(filter, select).map(Arc::new));
     view.transpose().map_err(Rejection::bad_request)
+}
+
+/// Makes a request if there is an id, and otherwise a one-way.
+#[inline(always)]
+pub(super) fn call<'a>(
+    id: Option<&'a [u8]>,
+    to: &'a [u8],
+    body: Option<&'a [u8]>,
+    timeout: Option<&[u8]>,
+) -> Result<CommandKind<'a>, Rejection> {
+    fields::check_client_name(to)?;
+    let body = body.ok_or_else(|| Rejection::bad_request("\"to\" needs a body in \"b\""))?;
+    match (id, timeout) {
+        (Some(id), _) if id.len() > MAX_REQUEST_ID_BYTES => Err(Rejection::bad_request(format!(
+            "a request's \"id\" is over {MAX_REQUEST_ID_BYTES} bytes"
+        ))),
+        (Some(id), timeout) => {
+            let timeout = timeout.map_or(Ok(Duration::MAX), timeout_ms)?;
+            Ok(CommandKind::Request { id, to, body, timeout })
+        }
+        (None, None) => Ok(CommandKind::OneWay { to, body }),
+        (None, Some(_)) => Err(Rejection::bad_request("\"timeout_ms\" needs an \"id\"")),
+    }
 }
 
 pub(super) fn whole_number(key: &str, digits: &[u8]) -> Result<u64, Rejection> {

@@ -3,10 +3,8 @@
 //!
 //! Only valid commands are read here. Whatever is declined is for [`JsonCommand::parse`] to judge.
 
-use std::time::Duration;
-
-use super::command::{MAX_REQUEST_ID_BYTES, is_usable_id, whole_number};
-use super::{CommandKind, JsonCommand, fields, timeout_ms};
+use super::command::{call, is_usable_id, whole_number};
+use super::{CommandKind, JsonCommand};
 use crate::record::json::Scanner;
 use crate::request::Outcome;
 use crate::topic;
@@ -25,7 +23,7 @@ impl<'a> CompactPublish<'a> {
         let (mut scanner, id) = read_opening(text)?;
         scanner.accept_exactly(br#""pub":"#).then_some(())?;
         let [_, topic @ .., _] = scanner.plain_string(br#","b":"#)? else { return None };
-        let body = read_body(&mut scanner)?;
+        let body = scanner.string_or_other_value().ok()?;
         let id = read_closing(scanner, id)?;
         topic::check_publishable(topic).is_ok().then_some(Self { id, topic, body })
     }
@@ -38,29 +36,20 @@ pub fn parse_compact_call(text: &[u8]) -> Option<JsonCommand<'_>> {
     if scanner.accept_exactly(br#""oid":"#) {
         let oid = whole_number("oid", scanner.value().ok()?).ok()?;
         scanner.accept_exactly(br#","b":"#).then_some(())?;
-        let body = read_body(&mut scanner)?;
+        let body = scanner.string_or_other_value().ok()?;
         let id = read_closing(scanner, id)?;
         let answer = CommandKind::Answer { oid, outcome: Outcome::Answered, body };
         return Some(JsonCommand { id, action: Ok(answer) });
     }
     scanner.accept_exactly(br#""to":"#).then_some(())?;
     let [_, to @ .., _] = scanner.plain_string(br#","b":"#)? else { return None };
-    let body = read_body(&mut scanner)?;
+    let body = scanner.string_or_other_value().ok()?;
     let mut timeout = None;
     if scanner.accept_exactly(br#","timeout_ms":"#) {
-        timeout = Some(timeout_ms(scanner.value().ok()?).ok()?);
+        timeout = Some(scanner.value().ok()?);
     }
     let id = read_closing(scanner, id)?;
-    fields::check_client_name(to).ok()?;
-    let call = match id {
-        Some(id) if id.len() > MAX_REQUEST_ID_BYTES => return None,
-        Some(id) => {
-            CommandKind::Request { id, to, body, timeout: timeout.unwrap_or(Duration::MAX) }
-        }
-        None if timeout.is_some() => return None,
-        None => CommandKind::OneWay { to, body },
-    };
-    Some(JsonCommand { id, action: Ok(call) })
+    Some(JsonCommand { id, action: Ok(call(id, to, Some(body), timeout).ok()?) })
 }
 
 /// Reads what precedes the verb, and returns the id if that comes first.
@@ -72,11 +61,6 @@ fn read_opening(text: &[u8]) -> Option<(Scanner<'_>, Option<&[u8]>)> {
     }
     let id = scanner.value().ok()?;
     scanner.accept_exactly(b",").then_some((scanner, Some(id)))
-}
-
-#[inline(always)]
-fn read_body<'a>(scanner: &mut Scanner<'a>) -> Option<&'a [u8]> {
-    scanner.plain_string(b"").or_else(|| scanner.value().ok())
 }
 
 /// Reads to the end, where the id may be if the opening had none, and returns the command's id.
@@ -96,6 +80,7 @@ fn read_closing<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::protocol::json::command::MAX_REQUEST_ID_BYTES;
 
     fn parse_compact(text: &[u8]) -> Option<JsonCommand<'_>> {
         let Some(CompactPublish { id, topic, body }) = CompactPublish::parse(text) else {
