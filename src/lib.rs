@@ -104,6 +104,10 @@ pub mod internals {
         pub use crate::sequencer::{Bundle, BundleBuilder, PublishOrigin};
     }
 
+    pub mod os {
+        pub use crate::reactor::os::{limit_allocator_caching, release_free_memory};
+    }
+
     pub mod protocol {
         pub use crate::protocol::tls::provider as tls_provider;
         pub use crate::protocol::{Format, Framing, Raw, json, link, resp, websocket};

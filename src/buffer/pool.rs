@@ -67,6 +67,12 @@ impl Pool {
         self.0.accounts.iter().map(|account| account.load(Relaxed)).sum()
     }
 
+    /// Returns the memory whose release depends on what peers do, which is all that is not in
+    /// transit.
+    pub fn used_by_peers(&self) -> usize {
+        self.client_state_bytes() + self.used_by(Account::Held) + self.used_by(Account::Requests)
+    }
+
     /// Returns true if a connection that has `count` subscriptions may add one of this size.
     ///
     /// Subscriptions are never shed, so they have to leave room for traffic. The more a connection

@@ -133,16 +133,19 @@ mod linux {
         Duration::ZERO
     }
 
-    /// Fixes glibc's trim and mmap thresholds. By default, glibc raises them after large frees, and
-    /// then keeps tens of megabytes per thread that [`release_free_memory`] cannot release. The
-    /// setting affects the whole process, so only the `fanfare` program calls this function, and an
-    /// embedded server does not.
+    /// Stops glibc from keeping tens of megabytes at the end of a thread's heap, which only `free`
+    /// can shrink and [`release_free_memory`] cannot. The settings affect the whole process, so only
+    /// the `fanfare` program calls this function, and an embedded server does not.
     pub fn limit_allocator_caching() {
         #[cfg(target_env = "gnu")]
         // SAFETY: the call takes no pointer, and locks the allocator's own state.
         unsafe {
+            // Unless these thresholds are fixed, glibc raises them after large frees.
             libc::mallopt(libc::M_TRIM_THRESHOLD, 512 << 10);
             libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+            // This turns fast bins off. A block in one is not merged with its free neighbours, so
+            // `free` would not see that the end of the heap is empty.
+            libc::mallopt(libc::M_MXFAST, 0);
         }
     }
 

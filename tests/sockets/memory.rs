@@ -160,4 +160,28 @@ mod resident {
         clients.iter_mut().for_each(|client| client.expect(numbered(0, MIB)));
         wait_until("the memory to return", || resident() < idle + 16 * MIB);
     }
+
+    #[test]
+    fn memory_goes_back_to_the_system_when_clients_leave_though_traffic_was_never_heavy() {
+        const ROUND: usize = 40;
+        let server = patient_server();
+        let resident = || server.program.resident_bytes();
+        let subscribed = |number| {
+            let mut client = server.connect("/ws");
+            for round in 0..20 {
+                let pattern = |id| format!("{number}.{round}.{id}{}", "x".repeat(200));
+                client.send_all((1..=ROUND).map(|id| subscribe(id, &pattern(id))));
+                (1..=ROUND).for_each(|id| client.expect(acknowledgement(id)));
+            }
+            client
+        };
+        let idle = resident();
+        let leaving: Vec<_> = (0..100).map(subscribed).collect();
+        // One stays on each core, so that what is freed is not at the end of the core's heap.
+        let _staying: Vec<_> = (100..102).map(subscribed).collect();
+        let grown_bytes = resident() - idle;
+        assert!(grown_bytes > 32 * MIB, "the subscriptions took only {grown_bytes} bytes");
+        drop(leaving);
+        wait_until("the memory to return", || resident() < idle + grown_bytes / 2);
+    }
 }

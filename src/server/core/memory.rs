@@ -1,5 +1,5 @@
-//! Keeps memory within its limit. It frees spare buffers once heavy traffic has passed, and when
-//! memory is short it closes the connections that hold the most.
+//! Keeps memory within its limit. It gives memory back to the system once heavy traffic has passed
+//! or peers have let go of it, and when memory is short it closes the connections that hold the most.
 
 use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +12,9 @@ use crate::server::connection::Connections;
 
 /// Less than this at once cannot have grown any buffer by much.
 const HEAVY_TRAFFIC_BYTES: usize = 16 << 10;
-/// Spare buffers are freed once there has been no heavy traffic for this long.
+/// Memory is also given back when peers use this much less than they did, as after many have left.
+const LARGE_FALL_BYTES: usize = 1 << 20;
+/// Memory is given back once there has been no heavy traffic and no large fall for this long.
 const QUIET_TIME: Duration = Duration::from_secs(1);
 /// The allocator keeps for each thread the most that the thread ever had, so backlogs that come and
 /// go on several cores add up to more than the limit. Trimming this often keeps the soak within it.
@@ -22,6 +24,8 @@ const TRIM_INTERVAL: Duration = Duration::from_millis(250);
 pub struct MemoryManager {
     release_at: Option<Instant>,
     trim_at: Option<Instant>,
+    /// The most memory that peers have used since the last large fall.
+    peak_bytes: usize,
 }
 
 impl MemoryManager {
@@ -56,7 +60,10 @@ impl MemoryManager {
     }
 
     fn postpone_release(&mut self, connections: &mut Connections, now: Instant) {
-        if connections.take_peak_traffic_bytes() >= HEAVY_TRAFFIC_BYTES {
+        let used_bytes = connections.node.pool.used_by_peers();
+        let has_fallen = used_bytes + LARGE_FALL_BYTES <= self.peak_bytes;
+        self.peak_bytes = if has_fallen { used_bytes } else { self.peak_bytes.max(used_bytes) };
+        if connections.take_peak_traffic_bytes() >= HEAVY_TRAFFIC_BYTES || has_fallen {
             self.release_at = Some(now + QUIET_TIME);
         }
     }
