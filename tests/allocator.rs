@@ -1,5 +1,5 @@
-//! Free memory goes back to the system, whatever the order in which it was freed. This is a program
-//! of its own, because the allocator's settings and resident memory belong to the whole process.
+//! Free memory at the end of a thread's heap goes back to the system. This is a program of its own,
+//! because the allocator's settings and resident memory belong to the whole process.
 
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 
@@ -16,7 +16,7 @@ fn status_bytes(field: &str) -> usize {
     kib.parse::<usize>().unwrap() << 10
 }
 
-/// The list is on the stack, because freeing one more large block would shrink the heap.
+/// Returns an array, because freeing a `Vec` of the blocks would itself shrink the heap.
 fn blocks<const COUNT: usize>(len: usize) -> [Vec<u8>; COUNT] {
     black_box(std::array::from_fn(|_| vec![1; len]))
 }

@@ -67,8 +67,7 @@ impl Pool {
         self.0.accounts.iter().map(|account| account.load(Relaxed)).sum()
     }
 
-    /// Returns the memory whose release depends on what peers do, which is all that is not in
-    /// transit.
+    /// Returns the memory of connections, subscriptions, backlogs, incomplete input and open requests.
     pub fn used_by_peers(&self) -> usize {
         self.client_state_bytes() + self.used_by(Account::Held) + self.used_by(Account::Requests)
     }

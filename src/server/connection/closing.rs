@@ -112,6 +112,7 @@ impl Connections {
         self.close(io, token, CloseReason::Disconnected);
         let previous = std::mem::replace(&mut self.table[token as usize], Connection::Gone);
         if let Connection::Closing(_) = previous {
+            self.record_traffic(self.engine.fanout.outboxes.held_bytes(token));
             self.engine.fanout.outboxes.abandon(token);
             self.tls.get_mut(token).into_iter().for_each(TlsStream::abandon);
             io.close(token);

@@ -80,7 +80,7 @@ pub struct Connections {
     pub recent_closes: RecentCloses<ClientAddress>,
     /// The Redis and Fluent connections that are paused until the worker has joined its cluster.
     awaiting_join: Vec<Token>,
-    /// The most bytes that were read or written at once, since this was last taken.
+    /// The most bytes that were read, written or dropped at once, since this was last taken.
     peak_traffic_bytes: usize,
 }
 

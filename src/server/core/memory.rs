@@ -1,24 +1,26 @@
-//! Keeps memory within its limit. It gives memory back to the system once heavy traffic has passed
-//! or peers have let go of it, and when memory is short it closes the connections that hold the most.
+//! Keeps memory within its limit. It frees spare buffers once heavy traffic has passed, gives free
+//! memory back to the system, and when memory is short closes the connections that hold the most.
 
 use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::routing::BundleRouter;
+use crate::buffer::Pool;
 use crate::node::CoreHandle;
 use crate::reactor::{Io, Wait, os};
 use crate::server::connection::Connections;
 
 /// Less than this at once cannot have grown any buffer by much.
 const HEAVY_TRAFFIC_BYTES: usize = 16 << 10;
-/// Memory is also given back when peers use this much less than they did, as after many have left.
-const LARGE_FALL_BYTES: usize = 1 << 20;
-/// Memory is given back once there has been no heavy traffic and no large fall for this long.
+/// Spare buffers are freed once there has been no heavy traffic for this long.
 const QUIET_TIME: Duration = Duration::from_secs(1);
 /// The allocator keeps for each thread the most that the thread ever had, so backlogs that come and
 /// go on several cores add up to more than the limit. Trimming this often keeps the soak within it.
 const TRIM_INTERVAL: Duration = Duration::from_millis(250);
+/// Memory is also released after the use by peers has fallen this far, as when many have left. A
+/// trim locks every thread's heap in turn, so the swings of a few large messages should not cause one.
+const LARGE_FALL_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct MemoryManager {
@@ -49,22 +51,34 @@ impl MemoryManager {
         }
         // One call trims every thread's memory, so the cores share one rate.
         let node = &connections.node;
+        let is_due = is_quiet || self.trim_at.take_if(|at| *at <= now).is_some();
         let may_trim =
             || node.trims.try_lock().is_ok_and(|mut rate| rate.allows(1, TRIM_INTERVAL, now));
-        if is_quiet || (self.trim_at.take_if(|at| *at <= now).is_some() && may_trim()) {
+        if is_due && may_trim() {
             os::release_free_memory();
+        } else if is_quiet {
+            // If this is refused too, another core will have trimmed in the meantime.
+            self.trim_at = Some(now + TRIM_INTERVAL);
         }
         if self.trim_at.is_none() && node.pool.should_release_memory() {
             self.trim_at = Some(now + TRIM_INTERVAL);
         }
+        self.plan_release_after_fall(&node.pool, now);
     }
 
     fn postpone_release(&mut self, connections: &mut Connections, now: Instant) {
-        let used_bytes = connections.node.pool.used_by_peers();
-        let has_fallen = used_bytes + LARGE_FALL_BYTES <= self.peak_bytes;
-        self.peak_bytes = if has_fallen { used_bytes } else { self.peak_bytes.max(used_bytes) };
-        if connections.take_peak_traffic_bytes() >= HEAVY_TRAFFIC_BYTES || has_fallen {
+        if connections.take_peak_traffic_bytes() >= HEAVY_TRAFFIC_BYTES {
             self.release_at = Some(now + QUIET_TIME);
+        }
+    }
+
+    /// A trim alone would not do, because spare bundles still hold the patterns of those who left.
+    fn plan_release_after_fall(&mut self, pool: &Pool, now: Instant) {
+        let used_bytes = pool.used_by_peers();
+        self.peak_bytes = self.peak_bytes.max(used_bytes);
+        if self.release_at.is_none() && self.peak_bytes - used_bytes >= LARGE_FALL_BYTES {
+            self.release_at = Some(now + QUIET_TIME);
+            self.peak_bytes = used_bytes;
         }
     }
 }
