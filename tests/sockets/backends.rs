@@ -45,8 +45,8 @@ fn asking_for_io_uring_where_there_is_none_says_why() {
 
 #[test]
 fn a_connection_that_is_closed_while_a_receive_is_pending_ends() {
-    let server = TestServer::start();
-    let address = server.address();
+    let address = private_address(15);
+    let server = TestServer::with(|config| config.listen = address);
     let mut silent = server.connect("/ws");
     // It never answers the close frame, so the server has to close a socket that it is reading.
     drop(server);

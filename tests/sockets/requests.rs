@@ -5,7 +5,9 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::support::command::{answer, delivery, one_way, publish, request};
-use crate::support::{Endpoint, KIB, MIB, NEVER, Program, TestServer, wait_until};
+use crate::support::{
+    Endpoint, KIB, MAX_KERNEL_BYTES, MIB, NEVER, Program, TestServer, wait_until,
+};
 
 #[test]
 fn the_id_is_swapped_and_restored_and_bodies_are_untouched() {
@@ -160,7 +162,10 @@ fn a_flood_of_a_target_that_never_reads_is_refused_and_harms_nobody() {
         ann.expect(answer(round, round));
         assert!(server.stats().held_bytes < MIB, "refused requests are queued");
     }
-    assert!(refused > 3800, "only {refused} of 4,000 were refused");
+    assert!(
+        (4000 - refused) * body.len() < MAX_KERNEL_BYTES + MIB,
+        "only {refused} of 4,000 were refused"
+    );
     assert_eq!(server.closes("slow_consumer"), 0);
 
     // Its healthy twin now gets them all.
@@ -176,22 +181,26 @@ fn a_flood_of_a_target_that_never_reads_is_refused_and_harms_nobody() {
 fn a_target_that_takes_nothing_is_closed_and_its_requests_fail() {
     let server = TestServer::with(|config| {
         (config.write_timeout, config.request_timeout) = (Duration::from_millis(100), NEVER);
+        config.max_message = 2 * MAX_KERNEL_BYTES;
     });
     let (_stalled, mut ann) = (server.connect_narrow("/ws?client=deaf"), server.named("ann"));
-    ann.send(request(1, "deaf", format!("\"{}\"", "x".repeat(900 * KIB))));
+    ann.send(request(1, "deaf", format!("\"{}\"", "x".repeat(MAX_KERNEL_BYTES))));
     ann.expect_error("disconnected", "before it answered");
     assert_eq!(server.closes("slow_consumer"), 1);
 }
 
 #[test]
 fn a_one_way_to_a_crowd_is_held_once() {
-    let server = TestServer::with(|config| (config.cores, config.write_timeout) = (Some(1), NEVER));
+    const LEN: usize = MAX_KERNEL_BYTES + 2 * MIB;
+    let server = TestServer::with(|config| {
+        (config.cores, config.write_timeout, config.max_message) = (Some(1), NEVER, 2 * LEN);
+    });
     let _crowd: Vec<_> = (0..50).map(|_| server.connect_narrow("/ws?client=all")).collect();
     let mut ann = server.named("ann");
-    ann.send(one_way("all", format!("\"{}\"", "x".repeat(900 * KIB))));
-    wait_until("backlogs", || server.stats().held_bytes > 500 * KIB);
+    ann.send(one_way("all", format!("\"{}\"", "x".repeat(LEN))));
     ann.expect_nothing_more();
-    assert!(server.stats().pool_bytes < 10 * MIB);
+    wait_until("backlogs", || server.stats().held_bytes > 2 * MIB);
+    assert!(server.stats().pool_bytes < 10 * LEN);
 }
 
 #[test]

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use crate::support::http::{JSON_TYPE, post};
 use crate::support::{
-    Client, Endpoint, NEVER, Response, TestServer, Wire, frame, upgrade_request, wait_until,
+    Client, Endpoint, MAX_KERNEL_BYTES, NEVER, Response, TestServer, Wire, frame, upgrade_request,
+    wait_until,
 };
 
 fn outcome(response: &Response) -> (u16, &str) {
@@ -141,10 +142,11 @@ fn a_delivered_request_is_not_called_undelivered_when_the_server_stops() {
 fn a_pipelining_backend_that_does_not_read_has_the_write_timeout() {
     let server = TestServer::with(|config| {
         (config.write_timeout, config.request_timeout) = (Duration::from_millis(100), NEVER);
+        config.max_message = 2 * MAX_KERNEL_BYTES;
     });
     let (mut bob, mut wire) = (server.named("bob"), Wire::open_narrow(server.address()));
     wire.write(post("/api/request/bob", "", "").repeat(3));
     bob.json();
-    bob.send(format!(r#"{{"oid":1,"b":"{}"}}"#, "x".repeat(900_000)));
+    bob.send(format!(r#"{{"oid":1,"b":"{}"}}"#, "x".repeat(MAX_KERNEL_BYTES)));
     server.wait_for_closes("slow_consumer", 1);
 }

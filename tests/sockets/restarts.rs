@@ -1,7 +1,5 @@
 //! What lets clients, probes and the next process get over a restart.
 
-use std::net::TcpListener;
-
 use crate::support::http::head;
 use crate::support::*;
 
@@ -81,9 +79,7 @@ fn a_probe_by_options_fails_once_the_drain_has_begun() {
 
 #[test]
 fn a_killed_server_can_be_started_again_at_once() {
-    // No other test can be given a port on this address while it is free.
-    let host = if cfg!(target_os = "linux") { "127.0.0.14" } else { "127.0.0.1" };
-    let address = TcpListener::bind((host, 0)).unwrap().local_addr().unwrap();
+    let address = private_address(14);
     for _ in 0..10 {
         let server = ServerProcess::start(&["--listen", &address.to_string()]);
         let mut client = server.connect("/ws");

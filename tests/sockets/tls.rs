@@ -40,14 +40,14 @@ fn a_flush_serves_plain_and_encrypted_sockets_and_stalled_ones_resume_at_the_exa
     let plain = || Redis { wire: Wire::open(server.redis_address()) };
     let (mut publisher, mut subscriber) = (plain(), plain());
     subscriber.change("subscribe", "a", 1);
-    let messages = Vec::from_iter((0..40).map(|number| numbered(number, LENGTHS[number % 4])));
+    let messages = Vec::from_iter((0..120).map(|number| numbered(number, LENGTHS[number % 4])));
     messages.iter().for_each(|message| _ = publisher.publish("a", message));
     messages.iter().for_each(|message| subscriber.expect_message("a", message));
 
     // The plaintext is held once, and each has only a little ciphertext of its own.
     let (held, whole) =
         (server.stats().held_bytes, messages.iter().map(String::len).sum::<usize>());
-    assert!((whole / 2..2 * whole).contains(&held), "{held} for {whole}");
+    assert!((whole - MAX_KERNEL_BYTES..2 * whole).contains(&held), "{held} for {whole}");
     for member in &mut members {
         messages.iter().for_each(|message| member.expect(message));
     }

@@ -19,7 +19,7 @@ mod server;
 mod store;
 mod wire;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -41,6 +41,10 @@ pub use wire::{Response, Wire};
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
+
+/// The kernel takes no more than this for a narrow client that has stalled. It usually takes far
+/// less, but Linux may grow a send buffer to 4 MiB, as it does once it has seen packets reordered.
+pub const MAX_KERNEL_BYTES: usize = 5 * MIB;
 
 /// The bound on every wait. Only a failing test reaches it.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -70,6 +74,14 @@ pub fn numbered(number: usize, len: usize) -> String {
     let mut text = unit.repeat(len.div_ceil(unit.len()));
     text.truncate(len);
     text
+}
+
+/// Returns an address with a free port, on a loopback host whose `number` only one test may use. No
+/// other test can then be given the port while that one has let go of it.
+pub fn private_address(number: u8) -> SocketAddr {
+    // Other systems answer only on the first loopback address.
+    let host = Ipv4Addr::new(127, 0, 0, if cfg!(target_os = "linux") { number } else { 1 });
+    TcpListener::bind((host, 0)).unwrap().local_addr().unwrap()
 }
 
 /// An address that refuses connections, and is nobody else's while the socket is kept.

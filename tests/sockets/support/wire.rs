@@ -39,7 +39,8 @@ impl Wire {
         Self::open_with(address, |_| {})
     }
 
-    /// The kernel buffers little for this one, so a backlog begins soon after it stops reading.
+    /// The kernel buffers little for this one, so a backlog begins soon after it stops reading. A
+    /// test that needs a backlog must still allow for [`MAX_KERNEL_BYTES`](super::MAX_KERNEL_BYTES).
     pub fn open_narrow(address: SocketAddr) -> Wire {
         Self::open_with(address, |socket| {
             socket.set_recv_buffer_size(32 * KIB).unwrap();
