@@ -64,12 +64,15 @@ fn at_the_memory_limit_large_unfinished_input_gets_1013_and_small_input_does_not
 
 #[test]
 fn the_pool_empties_after_a_large_message_from_and_to_each_client() {
-    let server = TestServer::start();
+    const LEN: usize = MAX_KERNEL_BYTES + MIB;
+    let server = TestServer::with(|config| {
+        (config.max_message, config.write_timeout) = (LEN, NEVER);
+    });
     let mut clients: Vec<_> =
-        (0..20).map(|room| server.connect_narrow(&format!("/room/{room}?echo=1"))).collect();
-    clients.iter_mut().for_each(|client| client.send(numbered(0, MIB)));
-    wait_until("the messages to be in memory", || server.stats().pool_bytes > MIB);
-    clients.iter_mut().for_each(|client| client.expect(numbered(0, MIB)));
+        (0..6).map(|room| server.connect_narrow(&format!("/room/{room}?echo=1"))).collect();
+    clients.iter_mut().for_each(|client| client.send(numbered(0, LEN)));
+    wait_until("the messages to be in memory", || server.stats().held_bytes > 6 * MIB);
+    clients.iter_mut().for_each(|client| client.expect(numbered(0, LEN)));
     wait_until("the memory to return", || {
         let stats = server.stats();
         stats.held_bytes == 0 && stats.pool_bytes < 256 * KIB

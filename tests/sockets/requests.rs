@@ -198,8 +198,11 @@ fn a_one_way_to_a_crowd_is_held_once() {
     let _crowd: Vec<_> = (0..50).map(|_| server.connect_narrow("/ws?client=all")).collect();
     let mut ann = server.named("ann");
     ann.send(one_way("all", format!("\"{}\"", "x".repeat(LEN))));
+    // The first ping shows that the message is no longer held as input, and the second that the
+    // turn which began the backlogs has ended.
     ann.expect_nothing_more();
     wait_until("backlogs", || server.stats().held_bytes > 2 * MIB);
+    ann.expect_nothing_more();
     assert!(server.stats().pool_bytes < 10 * LEN);
 }
 

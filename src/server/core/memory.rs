@@ -72,7 +72,8 @@ impl MemoryManager {
         }
     }
 
-    /// A trim alone would not do, because spare bundles still hold the patterns of those who left.
+    /// Plans a release once the use by peers has fallen far. A trim alone would not do, because
+    /// spare bundles still hold the patterns of those who left.
     fn plan_release_after_fall(&mut self, pool: &Pool, now: Instant) {
         let used_bytes = pool.used_by_peers();
         self.peak_bytes = self.peak_bytes.max(used_bytes);
