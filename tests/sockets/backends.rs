@@ -1,6 +1,5 @@
 //! What is particular to a backend. Every other test here runs on io_uring when that is built in.
 
-use std::net::TcpListener;
 use std::thread;
 
 use fanfare::{Error, IoBackend, Server};
@@ -45,13 +44,17 @@ fn asking_for_io_uring_where_there_is_none_says_why() {
 
 #[test]
 fn a_connection_that_is_closed_while_a_receive_is_pending_ends() {
-    let address = private_address(15);
-    let server = TestServer::with(|config| config.listen = address);
-    let mut silent = server.connect("/ws");
-    // It never answers the close frame, so the server has to close a socket that it is reading.
-    drop(server);
-    silent.expect_close(1012);
-    TcpListener::bind(address).expect("a pending accept does not keep the port");
+    let frees_the_port_at_once = || {
+        let address = private_address();
+        let server = TestServer::with(|config| config.listen = address);
+        let mut silent = server.connect("/ws");
+        // It never answers the close frame, so the server has to close a socket that it is reading.
+        drop(server);
+        silent.expect_close(1012);
+        is_free(address)
+    };
+    // Another test's child may hold the port by chance, as `is_free` explains, but not every time.
+    assert!((0..4).any(|_| frees_the_port_at_once()), "a pending accept keeps the port");
 }
 
 #[test]

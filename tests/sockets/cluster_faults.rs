@@ -9,7 +9,8 @@ use serde_json::json;
 
 use crate::support::command::{answer, delivery, publish, request};
 use crate::support::{
-    Cable, Client, Cluster, Endpoint, KIB, MIB, ServerProcess, start_master, wait_for, wait_until,
+    Cable, Client, Cluster, Endpoint, KIB, MIB, ServerProcess, private_address, start_master,
+    wait_for, wait_until,
 };
 
 const LAPSE: &str = r#"{"event":"lapse"}"#;
@@ -76,7 +77,7 @@ fn wait_for_healing(from: &impl Endpoint, reader: &mut Client, topic: &str) -> u
 
 #[test]
 fn links_outlive_the_master_and_a_new_one_learns_of_everyone() {
-    let (master, address) = start_master("127.0.0.1:0", &[]);
+    let (master, address) = start_master(&private_address().to_string(), &[]);
     let url = format!("master://{address}");
     let [mut a, b] = [(); 2].map(|()| start_worker(&url, &[]));
     let (load, mut watcher) = (Load::start(&a, &b), b.subscriber("t"));

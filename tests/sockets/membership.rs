@@ -18,7 +18,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::{
-    Endpoint, PATIENCE, Program, TestServer, link_frame, refusing_address, start_master, wait_until,
+    Endpoint, PATIENCE, Program, TestServer, link_frame, private_address, refusing_address,
+    start_master, wait_until,
 };
 
 const ANY_PORT: &str = "127.0.0.1:0";
@@ -145,7 +146,7 @@ fn everyone_hears_of_each_worker_that_joins_or_leaves() {
 
 #[test]
 fn a_master_that_was_killed_or_frozen_first_announces_the_whole_list() {
-    let (master, address) = start_master(ANY_PORT, &[]);
+    let (master, address) = start_master(&private_address().to_string(), &[]);
     let followers =
         [None, Some(1), Some(2), Some(3)].map(|id| Follower::start(address, id.map(member)));
     followers.iter().for_each(|follower| follower.wait_for_list(&[1, 2, 3]));

@@ -9,7 +9,9 @@ use fanfare::internals::protocol::link::{Command, Frame};
 
 use crate::support::command::delivery;
 use crate::support::http::{head, post};
-use crate::support::{Cable, Cluster, Endpoint, ServerProcess, Wire, start_master, wait_until};
+use crate::support::{
+    Cable, Cluster, Endpoint, ServerProcess, Wire, private_address, start_master, wait_until,
+};
 
 const LAPSE: &str = r#"{"event":"lapse"}"#;
 const NOT_LINKED: &str = "without --cluster-key, a worker is not linked until it is listed";
@@ -32,15 +34,15 @@ fn status(worker: &impl Endpoint, path: &str) -> u16 {
 
 #[test]
 fn a_worker_that_is_restarted_while_the_master_is_dead_serves_nobody_until_it_has_the_list() {
-    let (master, address) = start_master("127.0.0.1:0", &[]);
+    let [address, web, links] = [(); 3].map(|()| private_address().to_string());
+    let (master, _) = start_master(&address, &[]);
     let url = format!("master://{address}");
-    let [(a, _), (b, links)] = [(); 2].map(|()| start_worker(&url, &[]));
+    let flags = ["--listen", &web, "--cluster-listen", &links, "--redis-listen", "127.0.0.1:0"];
+    let [(a, _), (b, _)] = [&[][..], &flags].map(|flags| start_worker(&url, flags));
     let (mut near, producer) = (a.subscriber("t"), Producer::connect(&url).unwrap());
     producer.publish("other", "0").unwrap().wait().unwrap();
     drop(master);
-    let web = b.address().to_string();
     stop(b);
-    let flags = ["--listen", &web, "--cluster-listen", &links, "--redis-listen", "127.0.0.1:0"];
     let (mut b, _) = start_worker(&url, &flags);
 
     assert_eq!(["/readyz", "/healthz", "/metrics"].map(|path| status(&b, path)), [503, 200, 200]);
@@ -60,7 +62,7 @@ fn a_worker_that_is_restarted_while_the_master_is_dead_serves_nobody_until_it_ha
     b.program.wait_for_log(NOT_LINKED);
     assert_eq!(status(&b, "/readyz"), 503);
 
-    let _master = start_master(&address.to_string(), &[]);
+    let _master = start_master(&address, &[]);
     wait_until("it to be ready", || status(&b, "/readyz") == 200);
     let mut far = b.subscriber("t");
     for (worker, number) in [(&a, 1), (&b, 2)] {
@@ -130,7 +132,9 @@ fn an_older_worker_without_a_key_is_given_no_cause_for_a_lapse() {
     const UNLISTED: u8 = 16;
     let (master, address) = start_master("127.0.0.1:0", &[]);
     let url = format!("master://{address}");
-    let [(_survivor, _), (first, links)] = [(); 2].map(|()| start_worker(&url, &[]));
+    let links = private_address().to_string();
+    let [(_survivor, _), (first, _)] =
+        [&[][..], &["--cluster-listen", &links]].map(|flags| start_worker(&url, flags));
     drop(master);
     stop(first);
     let older = TcpListener::bind(links).unwrap();

@@ -122,7 +122,7 @@ fn a_cluster_key_is_changed_without_a_restart() {
     let file = folder.path().join("keys");
     let flags = ["--cluster-key-file", file.to_str().unwrap()];
     fs::write(&file, "old").unwrap();
-    let (master, address) = start_master("127.0.0.1:0", &flags);
+    let (master, address) = start_master(&private_address().to_string(), &flags);
     let url = format!("master://{address}");
     let worker = ServerProcess::start(&[&flags[..], &["--cluster", &url]].concat());
     let mut subscriber = worker.subscriber("t");

@@ -43,7 +43,13 @@ impl LimitedServer {
 
     #[track_caller]
     fn assert_within_limit(&self) {
-        self.redis().call("PING", "+PONG\r\n");
+        // The subscriptions of those who have left are removed over many turns, and a server that
+        // was full refuses new connections until then.
+        wait_until("a new client to be served", || {
+            let mut client = self.redis();
+            client.send("PING");
+            client.wire.line() == "+PONG\r\n"
+        });
         let peak_bytes = self.process.program.peak_resident_bytes() - self.idle_bytes;
         println!("{} MiB were resident", peak_bytes / MIB);
         assert!(peak_bytes < LIMIT_BYTES / 4 * 5, "{} MiB were resident", peak_bytes / MIB);

@@ -79,8 +79,9 @@ fn a_probe_by_options_fails_once_the_drain_has_begun() {
 
 #[test]
 fn a_killed_server_can_be_started_again_at_once() {
-    let address = private_address(14);
+    let address = private_address();
     for _ in 0..10 {
+        wait_until("the last round's port", || is_free(address));
         let server = ServerProcess::start(&["--listen", &address.to_string()]);
         let mut client = server.connect("/ws");
         client.expect_nothing_more();

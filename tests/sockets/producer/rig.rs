@@ -1,6 +1,6 @@
 //! A master, and what a producer's tests put around it.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
@@ -9,7 +9,9 @@ use fanfare::internals::Master;
 use fanfare::internals::membership::{Access, Member, MembershipWatch};
 use fanfare::{Config, Producer, ProducerConfig, ProducerError, Secret};
 
-use crate::support::{Client, PATIENCE, ServerProcess, TestServer, wait_for};
+use crate::support::{
+    Client, PATIENCE, ServerProcess, TestServer, is_free, private_address, wait_for, wait_until,
+};
 
 pub struct Rig {
     pub master: Option<Master>,
@@ -27,7 +29,7 @@ impl Rig {
 
     pub fn with_keys(keys: &[&str]) -> Self {
         let keys: Vec<Secret> = keys.iter().map(|&key| key.into()).collect();
-        let master = Master::start((Ipv4Addr::LOCALHOST, 0).into(), keys.clone()).unwrap();
+        let master = Master::start(private_address(), keys.clone()).unwrap();
         let (address, members) = (master.local_addr(), Arc::new(Mutex::new(None)));
         let (url, latest) = (format!("master://{address}").parse().unwrap(), members.clone());
         let access = Access::new(keys.clone(), None);
@@ -42,6 +44,7 @@ impl Rig {
     }
 
     pub fn start_master_again(&mut self) {
+        wait_until("the master's port", || is_free(self.address));
         self.master = Some(Master::start(self.address, self.keys.clone()).unwrap());
     }
 

@@ -9,6 +9,7 @@ pub mod http;
 pub mod provider;
 pub mod redis;
 
+mod address;
 #[path = "../../backend/mod.rs"]
 mod backend;
 mod client;
@@ -19,12 +20,10 @@ mod server;
 mod store;
 mod wire;
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use socket2::{Domain, Socket, Type};
-
+pub use address::{is_free, private_address, refusing_address};
 use backend::backend;
 pub use client::{Client, upgrade_request};
 pub use cluster::{
@@ -74,20 +73,4 @@ pub fn numbered(number: usize, len: usize) -> String {
     let mut text = unit.repeat(len.div_ceil(unit.len()));
     text.truncate(len);
     text
-}
-
-/// Returns an address with a free port, on a loopback host whose `number` only one test may use. No
-/// other test can then be given the port while that one has let go of it.
-pub fn private_address(number: u8) -> SocketAddr {
-    // Other systems answer only on the first loopback address.
-    let host = Ipv4Addr::new(127, 0, 0, if cfg!(target_os = "linux") { number } else { 1 });
-    TcpListener::bind((host, 0)).unwrap().local_addr().unwrap()
-}
-
-/// An address that refuses connections, and is nobody else's while the socket is kept.
-pub fn refusing_address() -> (Socket, String) {
-    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-    socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
-    let address = socket.local_addr().unwrap().as_socket().unwrap().to_string();
-    (socket, address)
 }
