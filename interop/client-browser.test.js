@@ -122,9 +122,15 @@ async function openPausedPage(t, address) {
 
 test("a page reports that it is offline, and returns, with no timer", PATIENCE, async (t) => {
   const { page, states } = await openPausedPage(t, (await startServer(t)).address);
-  await page.context().setOffline(true);
+  const session = await page.context().newCDPSession(page);
+  // Without a latency, Chromium would go by the machine's own network, and there may be none.
+  const conditions = { latency: 1, downloadThroughput: -1, uploadThroughput: -1 };
+  /** @param {boolean} offline */
+  const setOffline = (offline) => session.send("Network.emulateNetworkConditions", { offline, ...conditions });
+  await setOffline(false);
+  await setOffline(true);
   assert.equal(await states.next(), "reconnecting: offline");
-  await page.context().setOffline(false);
+  await setOffline(false);
   assert.equal(await states.next(), "connected");
 });
 
