@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 
 use super::UringBackend;
+use super::arrivals::{Arrivals, Input};
 use super::ring::{Completion, Tag};
 use crate::reactor::backend::{CROWD, CROWDED_READ_BYTES};
 use crate::reactor::{Event, ReadBuffer, Wait};
@@ -12,17 +13,11 @@ use crate::reactor::{Event, ReadBuffer, Wait};
 /// would mostly fail for lack of a buffer.
 pub const MIN_FREE_BUFFERS: usize = 20;
 
-enum Input {
-    Data { buffer: u16, len: usize },
-    Ended,
-    Failed,
-}
-
 #[derive(Default)]
 pub struct Inputs {
     /// The ID of the buffer that is currently lent to the service.
     pub lent_buffer_id: u16,
-    arrived: VecDeque<(Tag, Input)>,
+    arrived: Arrivals,
     /// Sockets that need a new receive, and got no data from their previous one. They go first,
     /// because a single busy socket can take every buffer.
     starved: VecDeque<Tag>,
@@ -78,23 +73,25 @@ impl UringBackend {
     pub(super) fn on_received(&mut self, Completion { tag, result, buffer, is_last }: Completion) {
         let len = *result.as_ref().unwrap_or(&0);
         self.inputs.large_reads += usize::from(len >= CROWDED_READ_BYTES);
-        self.inputs.arrived.extend(buffer.map(|buffer| (tag, Input::Data { buffer, len })));
+        if let Some(buffer) = buffer {
+            self.inputs.arrived.push(tag, Input::Data { buffer, len });
+        }
         let Some(slot) = self.slot_of(tag) else { return };
         slot.has_received_since_armed |= len > 0;
         match result.map_err(|error| error.raw_os_error()) {
-            Ok(0) => self.inputs.arrived.push_back((tag, Input::Ended)),
+            Ok(0) => self.inputs.arrived.push(tag, Input::Ended),
             Ok(_) if !is_last => {}
             Ok(_) | Err(Some(libc::ENOBUFS | libc::ECANCELED | libc::EAGAIN | libc::EINTR)) => {
                 slot.is_armed = false;
                 self.queue_receive(tag);
             }
-            Err(_) => self.inputs.arrived.push_back((tag, Input::Failed)),
+            Err(_) => self.inputs.arrived.push(tag, Input::Failed),
         }
     }
 
     pub(super) fn next_input(&mut self) -> Option<Event<ReadBuffer>> {
         while self.inputs.is_wanted {
-            let (tag, input) = self.inputs.arrived.pop_front()?;
+            let (tag, input) = self.inputs.arrived.pop()?;
             let is_open = self.slot_of(tag).is_some();
             match input {
                 Input::Data { buffer, len } => {

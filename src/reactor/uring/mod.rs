@@ -3,6 +3,7 @@
 //! Accepts and receives are multishot: one submission produces many completions, and is repeated
 //! only when the kernel ends it. The sends of one `send` call are submitted with one system call.
 
+mod arrivals;
 mod buffer_ring;
 mod inputs;
 mod ring;
