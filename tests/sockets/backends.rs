@@ -53,8 +53,10 @@ fn a_connection_that_is_closed_while_a_receive_is_pending_ends() {
         silent.expect_close(1012);
         is_free(address)
     };
-    // Another test's child may hold the port by chance, as `is_free` explains, but not every time.
-    assert!((0..4).any(|_| frees_the_port_at_once()), "a pending accept keeps the port");
+    // With epoll, another test's child may hold the port by chance, as `is_free` explains. The
+    // io_uring backend shuts its listeners down, which ends a child's copies too.
+    let attempts = if backend() == "io-uring" { 1 } else { 4 };
+    assert!((0..attempts).any(|_| frees_the_port_at_once()), "a pending accept keeps the port");
 }
 
 #[test]

@@ -13,7 +13,7 @@ use io_uring::types::BufRingEntry;
 pub const GROUP_ID: u16 = 0;
 /// The kernel cycles through all the buffers, so each costs at least one resident page, even if
 /// there is very little input.
-const BUFFER_COUNT: u16 = 64;
+pub const BUFFER_COUNT: u16 = 64;
 const BUFFER_BYTES: usize = 32 << 10;
 /// The ring has to be page-aligned, and no supported system has pages larger than 64 KiB.
 const RING_LAYOUT: Layout =

@@ -24,7 +24,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use address::{is_free, private_address, refusing_address};
-use backend::backend;
+pub use backend::backend;
 pub use client::{Client, upgrade_request};
 pub use cluster::{
     Cable, Cluster, in_both_shapes, link_frame, link_message, shake_hands, start_master,
